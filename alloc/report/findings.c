@@ -121,7 +121,7 @@ static uint64_t steps_until_full(const uf_device_walk *walk, const uf_leak_list 
 {
     uint64_t rate = 0, peak = 0;
     for (size_t i = 0; i < leaks->count; i++)
-        rate = uf_plus(rate, leaks->items[i].bytes_per_step);
+        rate = uf_plus(rate, leaks->items[i].taken_per_step);
     for (size_t i = uf_minus(walk->steps.count, RECENT_STEPS); i < walk->steps.count; i++)
         peak = uf_max(peak, walk->steps.items[i].peak_live);
     return rate && capacity != UF_UNKNOWN ? uf_minus(capacity, peak) / rate : UF_UNKNOWN;
@@ -138,6 +138,7 @@ static uf_status conclude(walker *w)
     if (capacity == UF_UNKNOWN)
         capacity = found->device->facts.total;
     UF_TRY(uf_device_walk_leaks(&w->walk, &found->leaks, &found->leak_steps));
+    uf_leaks_drop_slow(&found->leaks, capacity, last ? 0 : found->summary.peak_live);
     found->steps_left = steps_until_full(&w->walk, &found->leaks, capacity);
     if (last && last->verdict == UF_VERDICT_LEAK && found->leaks.count)
         found->steps_left = 0;

@@ -48,7 +48,16 @@ class Keeper:
 
 
 def every_step(keeper, _):
-    keeper.keep(512)
+    keeper.keep(8192)
+
+
+def a_scalar(keeper, _):
+    keeper.keep(4)
+
+
+def many_scalars(keeper, _):
+    for _ in range(20):
+        keeper.keep(4)
 
 
 def every_fifth_step(keeper, step):
@@ -112,7 +121,9 @@ def run(habit, path, **options):
 @pytest.mark.parametrize(
     ("habit", "rate"),
     [
-        (every_step, 512),
+        (every_step, 8192),
+        (many_scalars, 80),
+        (a_scalar, None),
         (every_fifth_step, MIB),
         (from_late_on, MIB),
         (by_concatenation, MIB),
@@ -140,7 +151,7 @@ def test_a_queue_that_was_full_before_the_history_began_is_no_leak(unfrag, tmp_p
         program.free(queue.pop(0))
         queue.append(program.alloc(MIB, at(31)))
         if leaks:
-            program.alloc(512, at(32))
+            program.alloc(8192, at(32))
         program.step(MIB)
     found = device(unfrag, program.save(tmp_path / "s.pickle"))
     assert found["truncated"]
@@ -155,6 +166,30 @@ def test_steps_until_the_card_is_full(unfrag, tmp_path):
     assert f"in about {found['steps_until_full']} more steps" in (
         unfrag("report", path, "--memory", "1GiB").stdout
     )
+
+
+def test_a_slow_leak_matters_where_little_room_is_left(unfrag, tmp_path):
+    program = Program(weight=6 * 1024 * MIB)
+    for _ in range(12):
+        program.alloc(16384, at(31))
+        program.step(MIB)
+    path = program.save(tmp_path / "s.pickle")
+    assert not device(unfrag, path, "--memory", "141GiB")["leaks"]
+    assert device(unfrag, path, "--memory", "100GiB")["leaks"]
+
+
+@pytest.mark.parametrize("evaluates", [False, True])
+def test_a_batch_that_grows_a_little_each_step_is_no_leak(unfrag, tmp_path, evaluates):
+    program = Program(weight=100 * MIB)
+    keeper = Keeper(program)
+    for step in range(1, 41):
+        size = MIB + step * 65536
+        keeper.keep(size)
+        keeper.drop(leaving=1)
+        if evaluates and step % 7 == 0:
+            program.free(program.alloc(200 * MIB, at(40)))
+        program.step(size)
+    assert device(unfrag, program.save(tmp_path / "s.pickle"))["leaks"] == []
 
 
 def test_a_loop_with_no_optimizer_has_steps_too(unfrag, tmp_path):

@@ -72,7 +72,20 @@ for step in range(300):
 
 def test_a_leak_is_named_at_the_end(tmp_path):
     result = run(tmp_path, TRAINING + "def main(): train(12, keep=[])\nmain()")
-    assert said(result)[1].startswith(f"leak at train.py:{LEAKING_LINE}: 8.00 MiB more each step")
+    assert said(result)[-2].startswith(f"leak at train.py:{LEAKING_LINE}: 8.00 MiB more each step")
+
+
+def test_a_leak_that_starts_late_gets_its_warning_before_the_oom(tmp_path):
+    source = f"""{TRAINING}
+weight = torch.nn.Parameter(torch.empty(8, device="cuda"))
+optimizer, keep = torch.optim.SGD([weight]), []
+for step in range(250):
+    if step > 130:
+        keep.append(torch.empty({CARD["capacity"] // 100}, dtype=torch.uint8, device="cuda"))
+    optimizer.step()
+"""
+    warning, failure = said(run(tmp_path, source, code=1))[1:3]
+    assert warning.startswith("warning: leak") and failure.startswith("no room")
 
 
 def test_spill_is_loud_and_the_peak_is_the_runs(tmp_path):
@@ -95,10 +108,11 @@ def test_an_uncaught_oom(tmp_path, version):
     result = run(tmp_path, TRAINING + "train(99, keep=[])", code=1, version=version)
     assert result.stderr.count("VERDICT") == 1
     assert result.stderr.index("torch.OutOfMemoryError") < result.stderr.index("VERDICT  leak")
-    warning = rf"warning: leak at train.py:{LEAKING_LINE}: .*, held by `keep`; .* about (\d+) more"
+    warning = rf"warning: leak at train.py:{LEAKING_LINE}: .* ([\d.]+) MiB so far, held by `keep`; "
     failure = r"no room for .* \(GPU 0, step (\d+), train.py:\d+\)$"
-    left, step = re.match(warning, said(result)[1])[1], re.match(failure, said(result)[2])[1]
-    assert abs(16 + int(left) - int(step)) <= 3
+    so_far, left = re.match(rf"{warning}.* about (\d+) more", said(result)[1]).groups()
+    step = re.match(failure, said(result)[2])[1]
+    assert abs(float(so_far) / 8 + int(left) - int(step)) <= 3
     assert said(result)[-1].endswith(", 1 OOM. For more: unfrag report run.db")
     assert notes(tmp_path / "run.db").items() >= {"complete": 1, "outcome": "failed"}.items()
 

@@ -18,7 +18,17 @@ enum {
     MOST_COPIES = 3,
     /* Two rates that differ by less than this part are the same: both are slopes of noisy data. */
     RATE_TOLERANCE = 8,
+    /* Growth follows the batch though one rise in this many does not, as after an evaluation. */
+    RISES_FOR_AN_EXCEPTION = 4,
+    SMALLEST_BLOCK = 512,
+    LONGEST_JOB_STEPS = 1000000,
+    /* Parts of the device: the least room that a job is taken to have, and a leak that matters
+     * however slowly it came. */
+    LEAST_ROOM = 16,
+    LARGE_ALREADY = 100,
 };
+
+#define SMALLEST_CARD (4 * UF_GIB)
 
 uf_status uf_leak_watch_init(uf_leak_watch *watch, size_t sites)
 {
@@ -166,22 +176,43 @@ static uint64_t steady_gain(series s, uint64_t begin, uint64_t end)
     return steady ? whole.high - whole.low : 0;
 }
 
+/* Whether the account rose almost only in steps that allocated far more than the step before. */
+static bool follows_the_batch(const uf_leak_watch *watch, const uf_site_account *account,
+                              uint64_t begin)
+{
+    const uf_leak_sample *traffic = watch->traffic.samples.items, *own = account->samples.items;
+    uint64_t rises = 0, exceptions = 0;
+    /* The first step also makes what lasts, so the second is not compared with it. */
+    for (size_t i = 1, k = 2; i < account->samples.count; i++) {
+        while (k < watch->traffic.samples.count && traffic[k].step < own[i].step)
+            k++;
+        if (k >= watch->traffic.samples.count || own[i].step <= begin ||
+            traffic[k].step != own[i].step || traffic[k - 1].step + 1 != own[i].step ||
+            own[i].bytes <= own[i - 1].bytes)
+            continue;
+        rises++;
+        exceptions += uf_minus(traffic[k].bytes, traffic[k - 1].bytes) / MOST_COPIES <
+                      own[i].bytes - own[i - 1].bytes;
+    }
+    return rises && exceptions <= rises / RISES_FOR_AN_EXCEPTION;
+}
+
 /* Whether a site's bytes keep growing though its blocks do not, as under
  * `seen = torch.cat([seen, x])`. Ever longer batches look the same at one site, but they make all
  * that a step allocates grow by far more. So a gain of 10 MiB is a leak if the step's allocations
  * grew by less than 30 MiB, and is the batch if they grew by 500. */
 static bool swells(const uf_leak_watch *watch, series bytes, uint64_t begin)
 {
-    uint64_t gain = steady_gain(bytes, begin, watch->steps);
-    /* The first step also makes what lasts. */
+    uint64_t gain = steady_gain(bytes, begin, watch->steps), growth = 0;
+    if (gain == 0 || follows_the_batch(watch, bytes.account, begin))
+        return false;
     series traffic = {&watch->traffic, false};
     begin = uf_max(begin, 1);
-    uint64_t growth = gain ? steady_gain(traffic, begin, watch->steps) : 0;
     /* Steps that were not seen have no traffic, so the latest are set against the earliest. */
-    if (gain && watch->unseen.count) {
+    if (watch->unseen.count) {
         uint64_t first = measure(traffic, begin, begin + UF_LEAK_MIN_STEPS).high;
         uint64_t last = measure(traffic, watch->steps - UF_LEAK_MIN_STEPS, watch->steps).low;
-        growth = uf_max(growth, uf_minus(last, first));
+        growth = uf_minus(last, first);
     }
     return growth / MOST_COPIES < gain;
 }
@@ -228,6 +259,10 @@ static bool find_leak(const uf_leak_watch *watch, const uf_site_account *account
         leak->steps = steps - 1 - first.low_at;
         double rate = (double)(last.low - first.low) / (double)(last.low_at - first.low_at);
         leak->bytes_per_step = uf_max(uf_times(1, rate), 1);
+        uint64_t more_blocks = uf_minus(measure(blocks, steps - length / PARTS, steps).low,
+                                        measure(blocks, begin, begin + length / PARTS).low);
+        double block_rate = (double)more_blocks / (double)(last.low_at - first.low_at);
+        leak->taken_per_step = uf_max(leak->bytes_per_step, uf_times(SMALLEST_BLOCK, block_rate));
         /* What grows from the first step that is known probably grew before it too. */
         uint64_t age = first.low_at == 0 ? steps + unseen_steps : leak->steps;
         leak->bytes = uf_min(uf_times(age, rate), measure(bytes, steps - 1, steps).low);
@@ -281,6 +316,7 @@ static uf_status add_leak(uf_leak_list *leaks, uf_leak leak)
         return uf_array_push(leaks, leak);
     uf_leak *last = &leaks->items[leaks->count - 1];
     last->bytes_per_step = uf_plus(last->bytes_per_step, leak.bytes_per_step);
+    last->taken_per_step = uf_plus(last->taken_per_step, leak.taken_per_step);
     last->bytes = uf_plus(last->bytes, leak.bytes);
     last->steps = uf_max(last->steps, leak.steps);
     return UF_OK;
@@ -297,4 +333,17 @@ uf_status uf_leaks_find(const uf_leak_watch *watch, uint64_t unseen_steps, uf_le
     uf_array_sort(leaks, fastest_first);
     drop_replacements(watch, leaks);
     return UF_OK;
+}
+
+void uf_leaks_drop_slow(uf_leak_list *leaks, uint64_t capacity, uint64_t peak)
+{
+    uint64_t room = uf_max(uf_minus(capacity, peak), capacity / LEAST_ROOM);
+    if (capacity == UF_UNKNOWN)
+        capacity = room = uf_max(peak, SMALLEST_CARD);
+    size_t kept = 0;
+    for (size_t i = 0; i < leaks->count; i++)
+        if (leaks->items[i].taken_per_step >= room / LONGEST_JOB_STEPS ||
+            leaks->items[i].bytes >= capacity / LARGE_ALREADY)
+            leaks->items[kept++] = leaks->items[i];
+    leaks->count = kept;
 }

@@ -40,8 +40,9 @@ typedef struct {
 typedef struct {
     uint32_t site;
     uint64_t bytes_per_step;
-    uint64_t bytes; /* gained in all */
-    uint64_t steps; /* over which it was seen to grow */
+    uint64_t taken_per_step; /* of the device, where a scalar takes 512 bytes */
+    uint64_t bytes;          /* gained in all */
+    uint64_t steps;          /* over which it was seen to grow */
 } uf_leak;
 
 typedef UF_ARRAY(uf_leak) uf_leak_list;
@@ -90,5 +91,9 @@ enum { UF_LEAK_MIN_STEPS = 4 };
 
 /* Fills an empty list, fastest first. `unseen_steps` were completed before the history began. */
 uf_status uf_leaks_find(const uf_leak_watch *watch, uint64_t unseen_steps, uf_leak_list *leaks);
+
+/* Drops the leaks that are too slow ever to matter to a job with this peak. The capacity may be
+ * UF_UNKNOWN. For a job that has filled the device already, give a peak of 0. */
+void uf_leaks_drop_slow(uf_leak_list *leaks, uint64_t capacity, uint64_t peak);
 
 #endif

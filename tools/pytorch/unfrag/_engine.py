@@ -18,7 +18,6 @@ class Usage(NamedTuple):
     peak_live: int
     spilled: bool
     leaks: list[Leak]
-    capacity: int | None = None
     steps_left: int | None = None  # until the leaks fill it
 
 

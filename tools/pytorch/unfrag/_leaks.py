@@ -1,27 +1,38 @@
-"""Which leaks are worth a line, and when to look for one while the program runs."""
+"""When to look for a leak while the program runs, and which leaks get a warning."""
 
 from __future__ import annotations
 
-from ._engine import Leak, Usage
+from ._engine import Usage
 
-# No job runs long enough for a leak that takes more steps than this to fill its GPU.
-LONGEST_JOB_STEPS = 1_000_000
-# The search takes a report, so it runs only when the number of steps has doubled.
-FIRST_SEARCH_STEP = 16
+# The step whose end first has all that lasts, and the first at which a leak can be told.
+BASELINE_STEP = 2
+FIRST_SEARCH_STEP = 5
+FIRST_ROUTINE_STEP = 16
+# Growth brings a search forward if it is this part of the room that is left, and of the GPU.
+SHARE_OF_ROOM = 1 / 4
+SHARE_OF_GPU = 1 / 256
 # A leak gets a warning while the job runs if it will fill the GPU within this many steps.
 WARNING_STEPS = 100_000
 
 
-def worth_a_line(usage: Usage) -> list[Leak]:
-    slowest = (usage.capacity or 0) / LONGEST_JOB_STEPS
-    return [leak for leak in usage.leaks if leak.bytes_per_step >= slowest]
-
-
 def is_urgent(usage: Usage) -> bool:
-    soon = usage.steps_left is not None and usage.steps_left <= WARNING_STEPS
-    return soon and bool(worth_a_line(usage))
+    return bool(usage.leaks) and usage.steps_left is not None and usage.steps_left <= WARNING_STEPS
 
 
-def is_time_to_look(step: int) -> bool:
-    """The first look only notes the live bytes, for the second to compare with."""
-    return step >= FIRST_SEARCH_STEP // 2 and step & (step - 1) == 0
+class Lookout:
+    """A search takes a report, so it runs only when the number of steps has doubled, or growth has
+    used up a good part of the room. The second finds a leak that is fast or starts late."""
+
+    def __init__(self) -> None:
+        self._live_at_last_search: dict[int, int] = {}
+
+    def is_due(self, step: int, device: int, live: int, peak: int, capacity: int) -> bool:
+        if step < BASELINE_STEP:
+            return False
+        growth = live - self._live_at_last_search.setdefault(device, live)
+        is_routine = step >= FIRST_ROUTINE_STEP and step & (step - 1) == 0
+        is_fast = growth >= max((capacity - peak) * SHARE_OF_ROOM, capacity * SHARE_OF_GPU)
+        if step < FIRST_SEARCH_STEP or not (is_routine or is_fast):
+            return False
+        self._live_at_last_search[device] = live
+        return growth > 0

@@ -99,8 +99,13 @@ class NativeEngine:
     def step(self, by_hand: bool) -> None:
         self._unlocked.uf_torch_step()
 
-    def live(self, device: int | None) -> int:
+    def live(self, device: int) -> int:
         return sum(_library.stats(heap).live for heap in self._heaps(device).values())
+
+    def fills(self) -> list[tuple[int, int, int, int]]:
+        """Each GPU with its live bytes, their peak and its capacity."""
+        stats = {device: _library.stats(heap) for device, heap in self._heaps().items()}
+        return [(device, it.live, it.peak_live, it.capacity) for device, it in stats.items()]
 
     def allocations(self, device: int) -> int:
         return sum(_library.stats(heap).allocations for heap in self._heaps(device).values())
@@ -131,7 +136,7 @@ class NativeEngine:
             leaks = [Leak(*map(leak.get, Leak._fields)) for leak in facts["leaks"]]
             spilled = _library.stats(heap).spills > 0
             peak, steps_left = facts["peak_live"], facts["steps_until_full"]
-            usages.append(Usage(device, peak, spilled, leaks, facts["capacity"], steps_left))
+            usages.append(Usage(device, peak, spilled, leaks, steps_left))
         return usages
 
     def close(self, outcome: str | None) -> None:

@@ -80,7 +80,7 @@ class Session:
         self._rank = _destination.find_rank()
         self._lock = threading.RLock()
         self._ooms = 0
-        self._live_at_last_look: int | None = None
+        self._lookout = _leaks.Lookout()
         self._has_warned = False
         self._inspector = _inspection.Inspector(torch, self._rank, self.steps.turns)
         self._failure: Failure | None = None  # the latest
@@ -171,22 +171,20 @@ class Session:
         if os.getpid() != self.pid:
             return
         self._engine.step(by_hand)
-        if _leaks.is_time_to_look(self.steps.count) and not self._has_warned:
+        if not self._has_warned:
+            self._has_warned = True  # it stays so if the watch fails, which is said only once
             with self._guard("leaks are not watched"):
-                self._warn_of_leak()
+                self._has_warned = self._warn_of_leak()
 
-    def _warn_of_leak(self) -> None:
-        if not isinstance(self._engine, NativeEngine):
-            return
-        before, live = self._live_at_last_look, self._engine.live(None)
-        self._live_at_last_look = live
-        if before is None or live <= before:
-            return
-        for usage in filter(_leaks.is_urgent, self._engine.usage()):
-            self._has_warned = True
+    def _warn_of_leak(self) -> bool:
+        fills = self._engine.fills() if isinstance(self._engine, NativeEngine) else []
+        due = [self._lookout.is_due(self.steps.count, *fill) for fill in fills]
+        urgent = list(filter(_leaks.is_urgent, self._engine.usage())) if any(due) else []
+        for usage in urgent:
             left = count_text(usage.steps_left or 0, "more step")
-            text = self._leak_text(usage.device, _leaks.worth_a_line(usage)[0])
+            text = self._leak_text(usage.device, usage.leaks[0])
             self._say(f"warning: {text}; at this rate GPU {usage.device} is full in about {left}")
+        return bool(urgent)
 
     def _leak_text(self, device: int, leak: Leak) -> str:
         holder = ""
@@ -308,7 +306,7 @@ class Session:
             if usage.spilled:
                 write(f"\n{self._report(usage.device, self._ooms > 0, wants_color())}\n")
                 continue
-            for leak in _leaks.worth_a_line(usage)[:MOST_LEAK_LINES]:
+            for leak in usage.leaks[:MOST_LEAK_LINES]:
                 self._say(self._leak_text(usage.device, leak))
 
     def _closing_line(self, usages: list[Usage], recording: str | None) -> str:
