@@ -2,7 +2,7 @@
 
 import sqlite3
 from contextlib import closing
-from itertools import product
+from itertools import product, takewhile
 
 import pytest
 
@@ -146,6 +146,54 @@ def test_a_nearly_full_card_settles_nothing_where_the_job_may_be_at_its_peak(jud
     assert verdict(has_state=False)["verdict"] == "too_large"
 
 
+def in_first_pass(layers_done, spare):
+    """Twelve layers that keep 20 MiB each. It fails beside a gap, with this much to spare."""
+    program = Program(layers=12)
+    program.alloc(MIB, at(30), segment_size=11 * MIB + spare)
+    program.alloc(MIB, forward(5))
+    for _ in range(layers_done):
+        temporary = program.alloc(10 * MIB, forward(7))
+        program.alloc(12 * MIB, forward(8))
+        program.alloc(8 * MIB, forward(9))
+        program.free(temporary)
+    return program
+
+
+@pytest.mark.parametrize(("layers_done", "verdict"), [(9, "too_large"), (12, "cannot_tell")])
+def test_a_full_card_in_the_first_pass_is_too_small_only_if_layers_are_left(
+    judge, layers_done, verdict
+):
+    program = in_first_pass(layers_done, spare=4 * MIB)
+    program.fail(10 * MIB, forward(7) if layers_done < 12 else BACKWARD)
+    oom = judge(program)
+    assert 0.97 < oom["needed"] / oom["capacity"] < 1
+    assert oom["verdict"] == verdict
+    assert ("keeps 20.0 MiB a turn" in oom["reason"]) == (verdict == "too_large")
+
+
+def test_a_lower_bound_can_rule_a_fix_out_but_never_in(unfrag, judge):
+    program = Program(layers=12)
+    program.forward(40 * MIB, layers=9)
+    program.fail(100 * MIB, forward(7))
+    oom = judge(program)
+    assert oom["needed_is"] == "lower_bound"
+    assert oom["fixes"] and all(fix["peak_live"] is None for fix in oom["fixes"])
+    text = unfrag("report", "s.pickle").stdout
+    assert "may not be enough" in text and "Fixes" not in text
+
+
+def test_checkpointing_that_saves_nothing_is_no_fix(judge):
+    program = Program(layers=1)
+    for _ in range(3):
+        program.free(program.alloc(400 * MIB, forward(5)))
+        program.step(MIB)
+    program.alloc(MIB, at(30), segment_size=500 * MIB)
+    program.fail(400 * MIB, forward(5))
+    oom = judge(program)
+    assert oom["verdict"] == "fragmentation"
+    assert "checkpointing" not in changes(oom, "fixes")
+
+
 def test_growth_over_too_few_steps_is_not_called_proved_too_large(judge):
     program = Program()
     for _ in range(2):
@@ -244,6 +292,16 @@ def test_recorded_jobs_that_are_too_large_are_not_called_fragmentation(unfrag):
     print({verdict: verdicts.count(verdict) for verdict in set(verdicts)})
     assert set(verdicts) <= {"too_large", "cannot_tell"}
     assert verdicts.count("too_large") >= 0.7 * len(verdicts)
+
+
+@pytest.mark.parametrize("name", ["gpt2-124m-fixed", "gpt2-distill-var"])
+def test_a_job_that_fails_at_its_peak_in_its_only_step_is_not_called_too_large(unfrag, name):
+    rows = traces.rows_of(traces.SHIPPED / f"{name}.csv.gz")
+    path = traces.write(unfrag.cwd / "t.csv", *takewhile(lambda row: row[0] != "step", rows))
+    memory = int(unfrag.json("report", path)["devices"][0]["peak_live"] * 1.004)
+    flags = "--policy", "caching", "--memory", memory, "--record", "run.db"
+    assert unfrag.json("replay", path, *flags, code=3)["oom"]["verdict"] == "fragmentation"
+    assert without_plan(unfrag, "run.db")["verdict"] == "cannot_tell"
 
 
 @pytest.mark.parametrize("trace", [t for t in traces.shipped() if t.recorded], ids=lambda t: t.name)

@@ -108,8 +108,24 @@ static void a_backward_block_is_a_gradient_of_its_forward_line(void **state)
     json_decref(report);
     assert_report_says(heap, "CustomBackward", true);
     assert_report_says(heap, "torch.cuda.empty_cache()", true);
-    assert_report_says(heap, "unfrag plan python train.py", true);
-    assert_report_says(heap, "unfrag run --spill 1GiB python train.py", true);
+    assert_report_says(heap, "unfrag plan YOUR COMMAND", true);
+    assert_report_says(heap, "unfrag run --spill 1GiB YOUR COMMAND", true);
+    close_heap(heap);
+}
+
+static void a_request_of_a_private_pool_is_not_told_to_spill(void **state)
+{
+    (void)state;
+    uf_heap *heap = open_dry(64 * UF_MIB);
+    must_alloc_at(heap, 50 * UF_MIB, forward_line(21));
+    uf_observation failure = UF_OBSERVATION_INIT;
+    failure.kind = UF_OBSERVED_OOM;
+    failure.pool = 1;
+    failure.size = 20 * UF_MIB;
+    failure.site = forward_line(22);
+    assert_ok(uf_observe(heap, &failure));
+    assert_report_says(heap, "unfrag plan", true);
+    assert_report_says(heap, "--spill", false);
     close_heap(heap);
 }
 
@@ -305,6 +321,7 @@ int main(void)
         cmocka_unit_test(a_number_that_is_no_call_site_is_refused),
         test_in_folder(call_sites_name_blocks_in_messages_and_recordings),
         cmocka_unit_test(a_backward_block_is_a_gradient_of_its_forward_line),
+        cmocka_unit_test(a_request_of_a_private_pool_is_not_told_to_spill),
         cmocka_unit_test(a_kept_loss_is_a_leak_however_long_a_step_is),
         cmocka_unit_test(a_window_of_losses_is_no_leak_but_a_kept_tensor_is_the_verdict),
         cmocka_unit_test(an_oom_is_kept_however_far_the_journal_moves_on),

@@ -16,8 +16,6 @@ enum {
     NOTABLE = 20,
     /* Of the need. A job whose batch takes less is too large by its model. */
     SMALL_BATCH = 8,
-    /* Of what the job can have. A projection that is over by less does not settle a verdict. */
-    PROJECTION_ERROR = 8,
     /* Without autograd, about this many of a pass's largest tensors are live at once. */
     LIVE_WITHOUT_GRAPH = 3,
     STEPS_BEFORE_AN_OUTLIER = 2,
@@ -362,18 +360,10 @@ static void project(inquiry *q, uf_verdict verdict, bool is_evaluating)
     if (cache && !is[UF_FACT_TRAINS])
         project_cache(cache, q);
 
-    uint64_t peak = uf_job_parts_peak(&e->parts);
-    bool is_over = verdict == UF_VERDICT_TOO_LARGE || verdict == UF_VERDICT_SINGLE_REQUEST;
-    uint64_t bar = uf_plus(e->usable, is_over ? 0 : e->usable / PROJECTION_ERROR);
-    q->need = uf_max(q->need, verdict == UF_VERDICT_LEAK ? 0 : peak);
-    if ((is_over || verdict == UF_VERDICT_CANNOT_TELL) && peak > uf_max(e->need, bar) &&
-        e->need_kind != UF_NEED_EXACT) {
-        e->need = peak;
-        e->need_kind = e->parts.is_whole ? UF_NEED_ESTIMATED : UF_NEED_AT_LEAST;
-        e->reference_step = e->state_to_come = UF_UNKNOWN;
-        is[UF_FACT_PROJECTED] = true;
-        is[UF_FACT_STITCH_FITS] = false;
-    }
+    if (verdict == UF_VERDICT_LEAK)
+        return;
+    q->need = uf_max(q->need, uf_job_parts_peak(&e->parts));
+    uf_job_parts_give_need(e, verdict);
 }
 
 static uf_status choose(inquiry *q, uf_cause *cause)
@@ -398,10 +388,10 @@ static uf_status choose(inquiry *q, uf_cause *cause)
         *cause = (uf_cause){0};
     if (cause->kind || by_gaps || verdict == UF_VERDICT_LEAK || !uf_is(e, UF_FACT_PYTORCH))
         return UF_OK;
-    if (verdict != UF_VERDICT_CANNOT_TELL)
+    bool is_full = verdict != UF_VERDICT_CANNOT_TELL || uf_is_nearly_too_large(uf_judge(e).grounds);
+    if (is_full)
         UF_TRY(find_outlier(q, cause));
-    if (!cause->kind && is_inspected && verdict != UF_VERDICT_CANNOT_TELL &&
-        uf_judge(e).grounds != UF_GROUNDS_HEADROOM)
+    if (!cause->kind && is_inspected && is_full && uf_judge(e).grounds != UF_GROUNDS_HEADROOM)
         *cause = largest_part(q);
     /* One huge request is more often a wrong shape than a large batch. */
     if (verdict == UF_VERDICT_SINGLE_REQUEST && cause->kind != UF_CAUSE_LOGITS &&

@@ -6,6 +6,7 @@
 /* Each threshold is a divisor of the peak: 20 means a twentieth. */
 enum {
     WORTH_CHANGING = 20, /* a role smaller than this is not worth a fix */
+    WORTH_SAVING = 50,   /* nor is a change that saves less */
     CACHING_GAPS = 20,   /* what a healthy job loses to gaps under a caching allocator */
     STITCH_GAPS = 100,   /* and under stitch */
 };
@@ -16,6 +17,11 @@ bool uf_peak_fits(const uf_evidence *e, uint64_t peak)
 {
     uint64_t gaps = peak / (uf_is(e, UF_FACT_STITCH) ? STITCH_GAPS : CACHING_GAPS);
     return uf_plus(peak, gaps) <= e->usable;
+}
+
+uint64_t uf_peak_if_lower(uint64_t before, uint64_t after)
+{
+    return after < before - before / WORTH_SAVING ? after : UF_UNKNOWN;
 }
 
 /* Plain Adam keeps two moments for each gradient, which tells how much is trained. */
@@ -72,7 +78,7 @@ uint64_t uf_batch_parts(const uf_evidence *e)
 bool uf_batch_is_small(const uf_evidence *e)
 {
     return (model_state(e) || e->by_role[UF_ROLE_ACTIVATIONS]) &&
-           !uf_is_known(uf_peak_with_smaller_batch(e));
+           growing_with_batch(e) < e->need / WORTH_CHANGING;
 }
 
 uint64_t uf_peak_unchanged(const uf_evidence *e)
@@ -82,8 +88,9 @@ uint64_t uf_peak_unchanged(const uf_evidence *e)
 
 uint64_t uf_peak_with_smaller_batch(const uf_evidence *e)
 {
-    return growing_with_batch(e) >= e->need / WORTH_CHANGING ? peak_in_parts(e, uf_batch_parts(e))
-                                                             : UF_UNKNOWN;
+    if (growing_with_batch(e) < e->need / WORTH_CHANGING)
+        return UF_UNKNOWN;
+    return uf_peak_if_lower(e->need, peak_in_parts(e, uf_batch_parts(e)));
 }
 
 /* About a quarter of the layers' activations stay, as do the request and one tensor like it. */
@@ -95,7 +102,7 @@ uint64_t uf_peak_with_checkpointing(const uf_evidence *e)
     if (!trains || activations < e->need / WORTH_CHANGING || (e->frame_traits & UF_FRAME_RECOMPUTE))
         return UF_UNKNOWN;
     uint64_t layers = uf_minus(activations, uf_plus(e->request, e->request));
-    return peak_without(e, layers - layers / 4);
+    return uf_peak_if_lower(e->need, peak_without(e, layers - layers / 4));
 }
 
 uint64_t uf_peak_with_state_on_host(const uf_evidence *e)

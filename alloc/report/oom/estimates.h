@@ -10,6 +10,9 @@ uf_estimate uf_peak_unchanged, uf_peak_with_smaller_batch, uf_peak_with_checkpoi
     uf_peak_with_state_on_host, uf_peak_with_8_bit_state, uf_peak_without_leak, uf_peak_without_pin,
     uf_peak_in_pieces, uf_peak_without_cause;
 
+/* `after`, unless it wins next to nothing. */
+uint64_t uf_peak_if_lower(uint64_t before, uint64_t after);
+
 /* Whether a job with this peak leaves room for its allocator's gaps. */
 bool uf_peak_fits(const uf_evidence *evidence, uint64_t peak);
 

@@ -216,6 +216,9 @@ typedef struct {
     uint64_t kept;                   /* live at the end of the last completed step */
     uint64_t reference_step;         /* the step that the need is estimated from */
     uint64_t state_to_come;          /* of `need`: Adam's state that is yet to be made */
+    uint64_t need_seen;              /* of `need`, before it was projected from the job's parts */
+    uint64_t to_follow;              /* what the rest of an unmatched step will probably add */
+    uint64_t kept_per_turn;          /* by the loop that adds it, if one does */
     uint64_t lowest_peak;            /* of a step, where steps differ */
     uint64_t longer_peak;            /* what a later and longer batch may plausibly need */
     uint64_t leaked, leak_per_step;

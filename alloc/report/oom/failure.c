@@ -7,12 +7,16 @@
 #include "alloc/report/oom/inspection.h"
 #include "alloc/report/oom/tensor_shape.h"
 #include "alloc/report/render/short_names.h"
+#include "alloc/report/steps/turns.h"
 
 #include <stdio.h>
 #include <string.h>
 
 /* Two steps' peaks within this part of each other count as the same: a 256th. */
 enum { SAME_PEAK = 256 };
+
+/* A forward pass that has this many of its blocks live is keeping them for a backward pass. */
+enum { KEPT_FOR_BACKWARD = 16 };
 
 /* Adam makes two moments for each gradient, in its first step. */
 static uint64_t adam_state_to_come(const uf_device_walk *walk, const uf_failure *f)
@@ -93,6 +97,30 @@ static void take_forecast(const uf_device_walk *walk, const uf_forecast *forecas
     find_spread(walk, forecast, e);
 }
 
+/* With no step to estimate from, the failed one may still show that more was to come. */
+static uf_status find_what_follows(const uf_device_walk *walk, uf_failure *f)
+{
+    uf_evidence *e = &f->evidence;
+    uf_role role = uf_role_of(walk->origins, &f->request);
+    uint64_t activations = 0;
+    for (size_t i = 0; i < walk->state.blocks.count; i++) {
+        const uf_live_block *block = &walk->state.blocks.items[i];
+        activations += block->born >= walk->attempt_begin &&
+                       uf_role_of(walk->origins, block) == UF_ROLE_ACTIVATIONS;
+    }
+    if (role == UF_ROLE_ACTIVATIONS && activations >= KEPT_FOR_BACKWARD)
+        e->to_follow = e->request; /* its gradient */
+    e->facts.is[UF_FACT_FIRST_STEP] &= role != UF_ROLE_PARAMETERS;
+    uf_turns turns;
+    UF_TRY(uf_turns_find(walk, &f->request, &turns));
+    /* Adam's state is counted already. */
+    if (turns.to_come > uf_or_zero(e->to_follow) && !uf_is_known(e->state_to_come)) {
+        e->to_follow = turns.to_come;
+        e->kept_per_turn = turns.kept;
+    }
+    return UF_OK;
+}
+
 static void name_site(const uf_device_walk *walk, uint32_t site, char *name, size_t size)
 {
     if (site != UF_SITE_UNKNOWN)
@@ -103,6 +131,7 @@ static uf_status find_leaks(const uf_device_walk *walk, uf_failure *f)
 {
     uf_evidence *e = &f->evidence;
     UF_TRY(uf_device_walk_leaks(walk, &f->leaks, &f->leak_steps));
+    uf_leaks_drop_slow(&f->leaks, f->breakdown.capacity, 0);
     /* Inferred steps that the failed one does not resemble may only be a model's layers. */
     if (f->leaks.count && (!walk->summary->steps_inferred || uf_is_known(e->reference_step))) {
         e->leaked = 0;
@@ -182,6 +211,8 @@ static uf_status gather(const uf_device_walk *walk, const uf_failure_options *op
     if (status == UF_OK)
         status = replay(walk, &forecast, options, f);
     uf_forecast_destroy(&forecast);
+    if (status == UF_OK && f->evidence.need_kind == UF_NEED_AT_LEAST)
+        status = find_what_follows(walk, f);
     uf_shape_guess(walk, &f->request, f->shape, sizeof f->shape);
     return status == UF_OK ? find_leaks(walk, f) : status;
 }
@@ -221,6 +252,42 @@ static void find_pin(const uf_device_walk *walk, uf_failure *f)
     f->evidence.pin = pin->size;
     name_site(walk, uf_site_of(walk->origins, pin->origin), f->evidence.pin_site,
               sizeof f->evidence.pin_site);
+}
+
+/* Private pools do not spill, nor does what PyTorch's allocator serves beside a heap. Not every
+ * history says where a failed request was to go, so the latest block on its stream stands in. */
+static bool can_spill(const uf_device_walk *walk, const uf_live_block *request)
+{
+    const uf_live_block *latest = request;
+    for (size_t i = 0; i < walk->state.blocks.count; i++) {
+        const uf_live_block *block = &walk->state.blocks.items[i];
+        if (block->stream == request->stream && (latest == request || block->born > latest->born))
+            latest = block;
+    }
+    const uf_range *home = uf_ranges_find(&walk->state.reserved, latest->address, 1);
+    bool is_stitching = uf_device_walk_device(walk)->facts.placer == UF_PLACED_BY_STITCH;
+    return !request->pool && !latest->pool && !(is_stitching && home && !home->paged);
+}
+
+bool uf_fix_has_only_bound(const uf_failure *failure, const uf_fix *fix)
+{
+    const uf_evidence *e = &failure->evidence;
+    uf_cause_kind kind = e->cause.kind;
+    /* Where something piles up or stands out, earlier passes show the peak without it. */
+    bool was_seen = kind == UF_CAUSE_NO_BACKWARD || kind == UF_CAUSE_KEPT_OUTPUTS ||
+                    kind == UF_CAUSE_REFERENCE_CYCLE || kind == UF_CAUSE_OUTLIER_BATCH ||
+                    (kind == UF_CAUSE_TRACEBACK && uf_is_known(e->kept)) ||
+                    failure->verdict == UF_VERDICT_LEAK;
+    return e->need_kind == UF_NEED_AT_LEAST && !e->parts.is_whole && !(fix->leads && was_seen);
+}
+
+static uf_status advise(uf_failure *f)
+{
+    UF_TRY(uf_advise(&f->evidence, f->plan, &f->fixes));
+    for (size_t i = 0; i < f->fixes.count; i++)
+        if (f->fixes.items[i].helps && uf_fix_has_only_bound(f, &f->fixes.items[i]))
+            f->fixes.items[i].peak_live = UF_UNKNOWN;
+    return UF_OK;
 }
 
 static uf_facts facts_of(const uf_device_walk *walk, const uf_failure *f)
@@ -333,7 +400,8 @@ uf_status uf_failure_examine(const uf_device_walk *walk, const uf_event *event, 
         f->verdict == UF_VERDICT_FRAGMENTATION || f->verdict == UF_VERDICT_CANNOT_TELL;
     UF_TRY(uf_breakdown_detail(walk, &at, &f->breakdown));
     find_pin(walk, f);
-    return uf_advise(&f->evidence, f->plan, &f->fixes);
+    f->can_spill = can_spill(walk, &f->request);
+    return advise(f);
 }
 
 void uf_failure_destroy(uf_failure *failure)

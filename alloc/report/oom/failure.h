@@ -17,6 +17,7 @@ typedef struct {
     char shape[160];     /* the tensor that the request probably is, or "" */
     const uf_plan *plan; /* NULL unless the history has one that agrees with it */
     bool has_roles_at_peak;
+    bool can_spill;       /* the request is of a kind that host memory could have served */
     uf_holdings holdings; /* by what keeps them alive, where the program was inspected */
     uf_leak_list leaks;
     uint64_t leak_steps; /* how many steps the search for leaks covered */
@@ -42,5 +43,9 @@ typedef struct {
 uf_status uf_failure_examine(const uf_device_walk *walk, const uf_event *event, uint64_t position,
                              const uf_failure_options *options, uf_failure *failure);
 void uf_failure_destroy(uf_failure *failure);
+
+/* Whether only a lower bound is known for the peak after this fix. That can rule the fix out, but
+ * cannot show that it is enough, so one that may help is given no peak. */
+bool uf_fix_has_only_bound(const uf_failure *failure, const uf_fix *fix);
 
 #endif

@@ -143,13 +143,31 @@ void uf_job_parts_find(const uf_device_walk *walk, uint64_t fresh_from, uf_evide
     take_measured_pass(walk, e);
 }
 
+void uf_job_parts_give_need(uf_evidence *evidence, uf_verdict verdict)
+{
+    uf_evidence *e = evidence;
+    uint64_t peak = uf_job_parts_peak(&e->parts);
+    bool is_first_figure = e->need_kind == UF_NEED_AT_LEAST && e->parts.is_whole;
+    bool may_be_over = verdict == UF_VERDICT_TOO_LARGE || verdict == UF_VERDICT_SINGLE_REQUEST ||
+                       verdict == UF_VERDICT_CANNOT_TELL;
+    bool is_further_over = may_be_over && peak > uf_max(e->need, e->usable);
+    if (e->need_kind == UF_NEED_EXACT || !(is_first_figure || is_further_over))
+        return;
+    e->need_seen = e->need;
+    e->need = uf_max(e->need, peak);
+    e->need_kind = e->parts.is_whole ? UF_NEED_ESTIMATED : UF_NEED_AT_LEAST;
+    e->reference_step = e->state_to_come = UF_UNKNOWN;
+    e->facts.is[UF_FACT_PROJECTED] = true;
+    e->facts.is[UF_FACT_STITCH_FITS] &= e->need <= e->usable;
+}
+
 /* ---- After a change ---- */
 
 static uint64_t peak_if_worth(const uf_evidence *e, uint64_t part, const uf_job_parts *changed)
 {
     uint64_t peak = uf_job_parts_peak(&e->parts);
-    bool matters = part >= peak / WORTH_CHANGING && uf_job_parts_peak(changed) < peak;
-    return matters ? uf_job_parts_peak(changed) : UF_UNKNOWN;
+    return part >= peak / WORTH_CHANGING ? uf_peak_if_lower(peak, uf_job_parts_peak(changed))
+                                         : UF_UNKNOWN;
 }
 
 static uf_job_parts with_batch_share(const uf_evidence *e, double share)

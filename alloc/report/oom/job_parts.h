@@ -6,11 +6,15 @@
 
 #include "alloc/report/memory/device_walk.h"
 #include "alloc/report/oom/estimates.h"
+#include "alloc/report/oom/verdict.h"
 
 /* Sets the evidence's parts. Blocks that were made before `fresh_from` are no part of this pass. */
 void uf_job_parts_find(const uf_device_walk *walk, uint64_t fresh_from, uf_evidence *evidence);
 
 uint64_t uf_job_parts_peak(const uf_job_parts *parts);
+
+/* Takes that peak for the need, where it says more than the history did with this verdict. */
+void uf_job_parts_give_need(uf_evidence *evidence, uf_verdict verdict);
 
 /* The rows of the largest even share of the batch that should fit, or UF_UNKNOWN. */
 uint64_t uf_fitting_rows(const uf_evidence *evidence);

@@ -22,6 +22,10 @@ enum {
     /* Of the card. With less than this free before it starts, a job of unknown size has no chance.
      */
     LITTLE_FREE = 4,
+    /* Of the part of a need that is projected: by how much that may be too high. */
+    PROJECTED_TOO_HIGH = 4,
+    /* Of what the job can have. A projection omits temporaries, so it may be this much too low. */
+    PROJECTED_TOO_LOW = 8,
 };
 
 /* A CUDA context and a desktop do not shrink with the card: they may take this, or half of a card
@@ -37,6 +41,7 @@ uf_evidence uf_evidence_none(void)
     e.need = e.kept = e.reference_step = e.state_to_come = e.lowest_peak = e.longer_peak =
         e.leaked = e.leak_per_step = e.peak_spilled = e.max_split_size = e.pin = e.number =
             UF_UNKNOWN;
+    e.need_seen = e.to_follow = e.kept_per_turn = UF_UNKNOWN;
     return e;
 }
 
@@ -71,7 +76,7 @@ static bool held_outside(const uf_evidence *e, uint64_t reach)
     uint64_t lost = reach - e->usable;
     if (uf_plus(e->need, e->need / PAGE_ROUNDING) > reach || lost == 0)
         return false;
-    if (e->need_kind == UF_NEED_AT_LEAST)
+    if (e->need_kind == UF_NEED_AT_LEAST || uf_is(e, UF_FACT_PROJECTED))
         return lost >= reach / LARGE_OUTSIDE &&
                uf_minus(e->outside, uf_or_zero(e->own_outside)) >= uf_min(DESKTOP, e->total / 2);
     return lost >= reach / NOTABLE_OUTSIDE && !uf_is(e, UF_FACT_STITCH_FITS);
@@ -88,24 +93,41 @@ static bool lacks_only_headroom(const uf_evidence *e)
            uf_plus(e->need, e->need / PAGE_ROUNDING / 2) <= without_it;
 }
 
-/* The job fits so far, and nothing says what follows. The figures alone lean one way: with 15% of
- * the card in gaps to fragmentation, and with 2% to a job that is too large. A history may show a
- * reason to doubt either. */
+static bool cause_grows(const uf_evidence *e)
+{
+    uf_cause_kind kind = e->cause.kind;
+    return kind == UF_CAUSE_NO_BACKWARD || kind == UF_CAUSE_KEPT_OUTPUTS ||
+           kind == UF_CAUSE_REFERENCE_CYCLE || kind == UF_CAUSE_KV_CACHE;
+}
+
+/* The job fits so far, and its peak is unknown. A full card alone does not make it too large, since
+ * a job that would just fit fails there too. But a message has nothing else to go by. */
 static uf_grounds weigh_gaps(const uf_evidence *e)
 {
     if (!uf_is_known(e->room))
         return e->usable - e->need <= e->usable / NEAR_FULL ? UF_GROUNDS_NEARLY_FULL
                                                             : UF_GROUNDS_UNACCOUNTED;
-    /* A mistake that takes far more than the gaps would fill those too. */
-    if (e->cause.kind && e->cause.bytes / 2 > e->gaps)
-        return UF_GROUNDS_NEARLY_FULL;
-    if (e->gaps >= e->usable / SLIM && uf_is(e, UF_FACT_FIRST_STEP))
+    uint64_t now = uf_plus(e->live, e->request);
+    /* What keeps growing, and takes far more than the gaps, would fill those too. */
+    bool outweighs_gaps = e->cause.kind && e->cause.bytes / 2 > e->gaps;
+    if (uf_plus(now, uf_or_zero(e->to_follow)) > e->usable || (outweighs_gaps && cause_grows(e)))
+        return UF_GROUNDS_MORE_FOLLOWS;
+    if (e->gaps >= e->usable / SLIM && (uf_is(e, UF_FACT_FIRST_STEP) || outweighs_gaps))
         return UF_GROUNDS_REST_UNKNOWN;
     if (e->gaps >= e->usable / SLIM)
         return uf_is(e, UF_FACT_STITCH_FAILS) ? UF_GROUNDS_REMAINDER : UF_GROUNDS_LARGE_GAPS;
-    bool was_higher = e->need > uf_plus(e->live, e->request);
-    return uf_is(e, UF_FACT_STATE_MADE) || was_higher ? UF_GROUNDS_MAY_BE_PEAK
-                                                      : UF_GROUNDS_NEARLY_FULL;
+    bool is_at_work = uf_is(e, UF_FACT_FIRST_STEP) && !uf_is(e, UF_FACT_LOADING);
+    return is_at_work || uf_is(e, UF_FACT_STATE_MADE) || e->need > now ? UF_GROUNDS_MAY_BE_PEAK
+                                                                       : UF_GROUNDS_NEARLY_FULL;
+}
+
+/* A job that fits so far under stitch, and whose projection may err to either side of the card. */
+static bool is_too_close(const uf_evidence *e)
+{
+    if (!uf_is(e, UF_FACT_PROJECTED) || !e->parts.is_whole || uf_is(e, UF_FACT_STITCH_FAILS))
+        return false;
+    uint64_t least = e->need - (e->need - e->need_seen) / PROJECTED_TOO_HIGH;
+    return least <= e->usable && uf_plus(e->need, e->usable / PROJECTED_TOO_LOW) > e->usable;
 }
 
 /* For a job whose need is within what it can have. */
@@ -117,6 +139,8 @@ static uf_grounds weigh_fit(const uf_evidence *e)
         return weigh_gaps(e);
     if (!uf_is(e, UF_FACT_STITCH_FITS))
         return UF_GROUNDS_REMAINDER;
+    if (uf_is(e, UF_FACT_PROJECTED))
+        return UF_GROUNDS_LARGE_GAPS;
     return uf_or_zero(e->longer_peak) > e->usable ? UF_GROUNDS_BATCHES_VARY : UF_GROUNDS_FITS;
 }
 
@@ -150,6 +174,8 @@ static uf_grounds weigh_figures(const uf_evidence *e, uint64_t reach)
         return UF_GROUNDS_HEADROOM;
     if (held_outside(e, reach))
         return UF_GROUNDS_OUTSIDE;
+    if (is_too_close(e))
+        return UF_GROUNDS_TOO_CLOSE;
     if (over)
         return e->request >= reach / 2 ? UF_GROUNDS_REQUEST : UF_GROUNDS_OVER;
     return weigh_fit(e);
@@ -207,6 +233,7 @@ uf_judgement uf_judge(const uf_evidence *evidence)
         [UF_GROUNDS_OVER] = UF_VERDICT_TOO_LARGE,
         [UF_GROUNDS_OVER_CAP] = UF_VERDICT_TOO_LARGE,
         [UF_GROUNDS_NO_SLACK] = UF_VERDICT_TOO_LARGE,
+        [UF_GROUNDS_MORE_FOLLOWS] = UF_VERDICT_TOO_LARGE,
         [UF_GROUNDS_NEARLY_FULL] = UF_VERDICT_TOO_LARGE,
     };
     uint64_t reach = find_reach(evidence);

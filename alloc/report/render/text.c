@@ -150,7 +150,7 @@ static void say_leaks(const uf_report_writer *p, const uf_leak_list *leaks, uint
         return;
     }
     if (leaks->count == 0) {
-        uf_document_field(p->doc, "Leaks", "none: nothing grows steadily over %s%s steps.",
+        uf_document_field(p->doc, "Leaks", "none that could fill the device, over %s%s steps.",
                           UF_NUMBER(steps), inferred);
         return;
     }
@@ -238,6 +238,11 @@ static void say_replay(const uf_report_writer *p)
     free(what.bytes);
 }
 
+static bool is_unsure(const uf_failure *f, const uf_fix *fix)
+{
+    return fix->helps && uf_fix_has_only_bound(f, fix);
+}
+
 static void list_fixes(const uf_report_writer *p, bool helping)
 {
     const uf_failure *f = p->failure;
@@ -249,16 +254,25 @@ static void list_fixes(const uf_report_writer *p, bool helping)
     for (size_t i = 0; i < f->fixes.count; i++) {
         const uf_fix *fix = &f->fixes.items[i];
         bool has_peak = fix->peak_live != UF_UNKNOWN;
-        bool is_bound = f->evidence.need_kind == UF_NEED_AT_LEAST && !f->evidence.parts.is_whole &&
-                        !(fix->leads && f->evidence.cause.kind);
-        const char *guess = is_bound ? "at least" : "estimate";
-        if (fix->helps == helping)
+        const char *guess = uf_fix_has_only_bound(f, fix) ? "at least" : "estimate";
+        if (fix->helps == helping && !is_unsure(f, fix))
             uf_document_cells(p->doc, fix->change, has_peak ? UF_SIZE(fix->peak_live) : "",
                               !has_peak    ? ""
                               : fix->exact ? "exact"
                                            : guess,
                               fix->remark);
     }
+    uf_document_table_end(p->doc);
+}
+
+static void list_unsure_fixes(const uf_report_writer *p)
+{
+    const uf_fix_list *fixes = &p->failure->fixes;
+    uf_document_table(p->doc, "cl");
+    uf_document_cells(p->doc, "Worth trying, but may not be enough", "cost");
+    for (size_t i = 0; i < fixes->count; i++)
+        if (is_unsure(p->failure, &fixes->items[i]))
+            uf_document_cells(p->doc, fixes->items[i].change, fixes->items[i].remark);
     uf_document_table_end(p->doc);
 }
 
@@ -270,7 +284,8 @@ static bool has_cure(const uf_failure *f)
 static void say_cure(const uf_report_writer *p)
 {
     const uf_fix *fix = &p->failure->fixes.items[0];
-    uf_document_headline(p->doc, "FIX", "%s%s", fix->change, *fix->code ? ":" : "");
+    uf_document_headline(p->doc, is_unsure(p->failure, fix) ? "TRY" : "FIX", "%s%s", fix->change,
+                         *fix->code ? ":" : "");
     if (*fix->code)
         uf_document_picture(p->doc, fix->code);
 }
@@ -322,34 +337,60 @@ static void list_variables(const uf_report_writer *p)
     uf_document_table_end(p->doc);
 }
 
-static void say_how_to_measure(const uf_report_writer *p)
+/* As a picture, since a line that is wrapped cannot be pasted. */
+static void show_command(const uf_report_writer *p, const char *start)
 {
-    const uf_failure *f = p->failure;
-    bool in_doubt = f->verdict == UF_VERDICT_TOO_LARGE || f->verdict == UF_VERDICT_CANNOT_TELL;
-    if (!in_doubt || f->evidence.need_kind == UF_NEED_EXACT || f->grounds == UF_GROUNDS_HAD_ROOM ||
-        !uf_runs_pytorch(p->origins, &p->device->device->facts))
-        return;
-    /* Generous, since a spill takes only what it uses, and one that is too small settles nothing.
-     */
-    uint64_t spill = uf_times(f->evidence.need, f->evidence.need_kind == UF_NEED_AT_LEAST ? 4 : 1);
-    /* What is pinned cannot be swapped out, so half of the machine's RAM is left alone. */
-    uint64_t gibibytes = spill / UF_GIB + 1, host = f->evidence.program.host_bytes;
-    gibibytes = host ? uf_min(gibibytes, host / 2 / UF_GIB) : gibibytes;
-    const char *command = uf_program_command(&f->evidence.program);
-    uf_document_break(p->doc);
-    uf_document_field(p->doc, "Measure", "To learn the true peak, with no GPU:");
-    uf_document_field(p->doc, "", "unfrag plan %s", command);
-    if (gibibytes * UF_GIB <= uf_minus(f->evidence.need, f->evidence.usable))
-        return;
-    uf_document_field(p->doc, "", "Or, to finish slowly in host memory:");
-    uf_document_field(p->doc, "", "unfrag run --spill %" PRIu64 "GiB %s", gibibytes, command);
+    const uf_history *history = p->origins->history;
+    const char *command = p->failure->evidence.program.command;
+    /* A rank's own command is not the one that starts the job. */
+    if (!*command && history->command && history->source == UF_SOURCE_HEAP &&
+        !uf_history_note_value(history, "rank"))
+        command = history->command;
+    uf_text line = {0};
+    uf_text_add(&line, "%s ", start);
+    uf_text_add_sanitized(&line, *command ? command : "YOUR COMMAND",
+                          p->doc->flags & UF_REPORT_REDACT);
+    uf_document_picture(p->doc, uf_words(&line));
+    free(line.bytes);
 }
 
-static void say_fixes(const uf_report_writer *p)
+/* Gives whether there was anything to measure. */
+static bool say_how_to_plan(const uf_report_writer *p)
+{
+    const uf_failure *f = p->failure;
+    bool in_doubt = f->verdict == UF_VERDICT_TOO_LARGE || f->verdict == UF_VERDICT_CANNOT_TELL ||
+                    (f->verdict == UF_VERDICT_SINGLE_REQUEST && f->evidence.cause.kind);
+    if (!in_doubt || f->evidence.need_kind == UF_NEED_EXACT || f->grounds == UF_GROUNDS_HAD_ROOM ||
+        !uf_runs_pytorch(p->origins, &p->device->device->facts))
+        return false;
+    uf_document_break(p->doc);
+    uf_document_field(p->doc, "Measure", "To learn the true peak, with no GPU:");
+    show_command(p, "unfrag plan");
+    return true;
+}
+
+static void say_how_to_spill(const uf_report_writer *p)
+{
+    const uf_evidence *e = &p->failure->evidence;
+    /* Generous, since a spill takes only what it uses, and one that is too small settles nothing.
+     */
+    uint64_t spill = uf_times(e->need, e->need_kind == UF_NEED_AT_LEAST ? 4 : 1);
+    /* What is pinned cannot be swapped out, so half of the machine's RAM is left alone. */
+    uint64_t gibibytes = spill / UF_GIB + 1, host = e->program.host_bytes;
+    gibibytes = host ? uf_min(gibibytes, host / 2 / UF_GIB) : gibibytes;
+    if (!p->failure->can_spill || gibibytes * UF_GIB <= uf_minus(e->need, e->usable))
+        return;
+    char start[64];
+    snprintf(start, sizeof start, "unfrag run --spill %" PRIu64 "GiB", gibibytes);
+    uf_document_field(p->doc, "", "Or, to finish slowly in host memory:");
+    show_command(p, start);
+}
+
+static void list_helping_fixes(const uf_report_writer *p)
 {
     const uf_failure *f = p->failure;
     list_fixes(p, true);
-    list_code(p);
+    list_unsure_fixes(p);
     uf_document_break(p->doc);
     if (f->verdict == UF_VERDICT_TOO_LARGE && f->fixes.count && !f->fixes.items[0].helps)
         uf_document_field(p->doc, "Fixes",
@@ -357,14 +398,15 @@ static void say_fixes(const uf_report_writer *p)
                           "Combine several, use a smaller model, or find a device with %s %s free.",
                           f->evidence.need_kind == UF_NEED_AT_LEAST ? "well over" : "over",
                           UF_SIZE(f->evidence.need));
+}
+
+static void say_fixes(const uf_report_writer *p)
+{
+    list_helping_fixes(p);
+    list_code(p);
     list_fixes(p, false);
-    if (f->evidence.need_kind == UF_NEED_AT_LEAST && f->fixes.count && f->fixes.items[0].helps) {
-        uf_document_break(p->doc);
-        uf_document_field(p->doc, "Note",
-                          "The rest of the step is unknown, so each peak is a lower "
-                          "bound, and a fix may prove too small.");
-    }
-    say_how_to_measure(p);
+    if (say_how_to_plan(p))
+        say_how_to_spill(p);
 }
 
 static void list_failures(const uf_report_writer *p)
@@ -411,6 +453,24 @@ static bool has_lines(const uf_history *history)
     return false;
 }
 
+/* What follows the request where the report must fit a screen: the one table that bears the verdict
+ * out, and the fixes. */
+static void say_in_brief(const uf_report_writer *p)
+{
+    const uf_failure *f = p->failure;
+    bool is_elsewhere =
+        f->verdict == UF_VERDICT_FRAGMENTATION || f->verdict == UF_VERDICT_OTHER_PROCESS;
+    if (f->evidence.cause.kind || (!is_elsewhere && f->verdict != UF_VERDICT_LEAK))
+        list_variables(p);
+    else if (is_elsewhere)
+        uf_write_memory(p);
+    else
+        say_leaks(p, &f->leaks, f->leak_steps, UF_UNKNOWN);
+    list_helping_fixes(p);
+    if (f->evidence.need_kind == UF_NEED_AT_LEAST || f->verdict == UF_VERDICT_CANNOT_TELL)
+        say_how_to_plan(p);
+}
+
 void uf_write_device(uf_document *doc, const uf_findings *findings, size_t device, size_t top,
                      bool whole_file)
 {
@@ -423,15 +483,17 @@ void uf_write_device(uf_document *doc, const uf_findings *findings, size_t devic
         if (has_cure(failure))
             say_cure(&p);
         say_request(&p);
-        list_variables(&p);
     } else {
         say_moment(&p);
     }
-    /* With the cause and its fix known, the rest waits in the recording for whoever asks. */
-    if (has_cure(failure) && !whole_file && p.origins->history->path) {
-        list_fixes(&p, true);
+    /* The details wait in the recording for whoever asks. */
+    bool knows_program = failure && (has_cure(failure) || failure->holdings.count);
+    if (knows_program && !whole_file && p.origins->history->path) {
+        say_in_brief(&p);
         return;
     }
+    if (failure)
+        list_variables(&p);
     uf_write_memory(&p);
     say_spill(&p);
     uf_write_holders(&p);
