@@ -72,6 +72,7 @@ typedef struct uf_history {
     char *path;            /* owned: the file that holds it, or NULL */
     char *command;         /* owned; may be NULL */
     bool cut_short;        /* the recorder never closed it: killed, disk full or still running */
+    bool running;          /* the recorder is known to be at work */
     bool placement_at_end; /* addresses, segments and pages hold only at the last event */
     uint64_t event_count;
     uint64_t prologue; /* how many events only give the starting state; their order means nothing */

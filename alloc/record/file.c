@@ -4,12 +4,14 @@
 #include "alloc/base/error.h"
 #include "alloc/record/recording.h"
 #include "alloc/record/schema.h"
+#include "alloc/record/volume.h"
 
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 /* SQLite would apply any of these to a new database of the same name. */
@@ -69,6 +71,41 @@ static uint64_t stamp_of(const char *path)
 uint64_t uf_file_stamp(const uf_file_path *path)
 {
     return stamp_of(path->text) + stamp_of(beside(path, "-wal").text);
+}
+
+/* ---- While it is written ---- */
+
+enum { RECENT_SECONDS = 60 };
+
+/* SQLite locks the database and its index, but never the log. A forked child inherits no lock of
+ * this kind, so a loader's worker that outlives a killed job does not keep the mark. */
+static struct flock live_mark(short type)
+{
+    return (struct flock){.l_type = type, .l_start = INT64_C(1) << 62, .l_len = 1};
+}
+
+int uf_file_mark_live(const uf_file_path *path)
+{
+    int log = open(beside(path, "-wal").text, O_RDONLY | O_CLOEXEC);
+    struct flock mark = live_mark(F_RDLCK);
+    if (log >= 0)
+        fcntl(log, F_SETLK, &mark);
+    return log;
+}
+
+uf_writer_sign uf_file_find_writer(const uf_file_path *path)
+{
+    int log = open(beside(path, "-wal").text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (log < 0)
+        return UF_WRITER_UNSEEN;
+    struct flock mark = live_mark(F_WRLCK);
+    struct stat about;
+    bool is_marked = fcntl(log, F_GETLK, &mark) == 0 && mark.l_type != F_UNLCK;
+    bool is_fresh = fstat(log, &about) == 0 && time(NULL) - about.st_mtime < RECENT_SECONDS;
+    close(log);
+    if (is_marked)
+        return UF_WRITER_AT_WORK;
+    return is_fresh && !uf_volume_is_local(path->text) ? UF_WRITER_RECENT : UF_WRITER_UNSEEN;
 }
 
 /* ---- What has the names now ---- */

@@ -22,6 +22,18 @@ bool uf_file_has_log(const uf_file_path *path);
 /* A number that changes whenever the database or its log is written to. */
 uint64_t uf_file_stamp(const uf_file_path *path);
 
+/* Tells readers that this process is writing the log, until the descriptor is closed or the process
+ * ends. Gives -1 where there is no log. */
+int uf_file_mark_live(const uf_file_path *path);
+
+typedef enum {
+    UF_WRITER_UNSEEN,
+    UF_WRITER_RECENT, /* no mark is seen, but locks may not reach here, and the log is fresh */
+    UF_WRITER_AT_WORK,
+} uf_writer_sign;
+
+uf_writer_sign uf_file_find_writer(const uf_file_path *path);
+
 /* By its first bytes. Closing a file drops this process's locks on it: ask before recording. */
 bool uf_file_is_recording(const char *path);
 

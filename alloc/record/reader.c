@@ -7,6 +7,7 @@
 #include "alloc/record/recording.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -556,6 +557,18 @@ static uf_status open_file(uf_reader *reader)
     return open_database(reader, path, "immutable=1", "");
 }
 
+static bool is_running(const uf_history *history, uf_writer_sign sign)
+{
+    const char *host = uf_history_note_value(history, "host");
+    const char *pid = uf_history_note_value(history, "pid");
+    char here[HOST_NAME_MAX + 1] = "";
+    if (!history->cut_short || sign != UF_WRITER_RECENT || !host || !pid)
+        return history->cut_short && sign == UF_WRITER_AT_WORK;
+    gethostname(here, HOST_NAME_MAX);
+    pid_t writer = (pid_t)strtol(pid, NULL, 10);
+    return strcmp(host, here) != 0 || (writer > 0 && (kill(writer, 0) == 0 || errno == EPERM));
+}
+
 /* Sets `again` if it failed while a writer was at work. */
 static uf_status try_opening(const char *path, const uf_file_path *located, uf_history **out,
                              bool *again)
@@ -574,6 +587,8 @@ static uf_status try_opening(const char *path, const uf_file_path *located, uf_h
     pthread_mutex_init(&reader->lock, NULL);
     uf_history_set_source(history, (uf_event_source){reader, uf_reader_read, uf_reader_close});
     history->path = strdup(path);
+    /* First, or a job that finished meanwhile would seem to have been killed. */
+    uf_writer_sign sign = uf_file_find_writer(located);
     uf_status status = history->path ? open_file(reader) : uf_fail_host_memory();
     if (status == UF_OK)
         status = load_all(reader);
@@ -583,6 +598,7 @@ static uf_status try_opening(const char *path, const uf_file_path *located, uf_h
         uf_history_close(history);
         return status;
     }
+    history->running = is_running(history, sign);
     *out = history;
     return UF_OK;
 }

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     PAIRING_WINDOW = 16384, /* a power of two, and a recorder's whole batch */
@@ -36,6 +37,7 @@ struct uf_writer {
     uf_draft file;
     char name[PATH_MAX];
     bool published;
+    int live_mark; /* a descriptor, or -1 */
     sharing sharing;
     uf_room room;
     uint64_t uncommitted, log_bytes;
@@ -552,7 +554,8 @@ static void open_live(uf_writer *writer)
     int code = open_database(writer, path, how);
     while (how != UNLOCKED && (code == SQLITE_IOERR || code == SQLITE_BUSY))
         code = open_database(writer, path, ++how);
-    check_sqlite(writer, code);
+    if (check_sqlite(writer, code))
+        writer->live_mark = uf_file_mark_live(path);
 }
 
 static void create_schema(uf_writer *writer, const uf_writer_options *options)
@@ -580,6 +583,7 @@ uf_status uf_writer_open(const uf_writer_options *options, uf_writer **out)
     if (!writer)
         return uf_fail_host_memory();
     writer->names = options->names;
+    writer->live_mark = -1;
     snprintf(writer->name, sizeof writer->name, "%s", options->path ? options->path : "");
     uf_status status = uf_draft_create(writer->name, options->overwrite, &writer->file);
     if (status != UF_OK) {
@@ -675,6 +679,8 @@ void uf_writer_close(uf_writer *writer)
     if (!writer)
         return;
     close_database(writer);
+    if (writer->live_mark >= 0)
+        close(writer->live_mark);
     if (!writer->published)
         uf_draft_discard(&writer->file);
     uf_intern_destroy(&writer->contexts);

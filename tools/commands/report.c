@@ -121,6 +121,7 @@ const cli_command cli_report_command = {
             {"See whether any allocator setting would have saved a PyTorch job:",
              "unfrag report snapshot.pickle --memory 24GiB --prove"},
             {"Find the rank that ran out under torchrun:", "unfrag report runs/"},
+            {"See what a job that is still running holds:", "unfrag report run.db --at now"},
             {"See what step 40 left behind:", "unfrag report run.db --at 40:end --top 20"},
             {"Make something to paste into a bug report:",
              "unfrag report run.db --markdown --redact"},

@@ -135,7 +135,7 @@ static const rank_figures *find_only(const ranks_folder *folder, ranks_reason re
     size_t count = 0;
     for (const rank_figures *r = folder->ranks.items; r < folder->ranks.items + folder->ranks.count;
          r++)
-        if (reason == RANKS_FAILED ? rank_failed_otherwise(r) : r->cut_short) {
+        if (reason == RANKS_FAILED ? rank_failed_otherwise(r) : r->cut_short && !r->running) {
             found = r;
             count++;
         }

@@ -291,7 +291,7 @@ static void say_cut_short(ranks_remarks *all, const ranks_comparison *c)
 {
     rank_set cut = {0};
     for (const rank_figures *r = first_of(c->folder); r < end_of(c->folder); r++)
-        if (r->cut_short && !r->failure.device)
+        if (r->cut_short && !r->running && !r->failure.device)
             rank_set_add(&cut, r->number);
     if (cut.count == 0)
         return;
@@ -301,7 +301,7 @@ static void say_cut_short(ranks_remarks *all, const ranks_comparison *c)
     uf_text_add(text, " %s never closed: %s.", cut.count == 1 ? "was" : "were",
                 c->failed.count || c->reason == RANKS_FAILED
                     ? "a launcher kills the other ranks when one fails"
-                    : "killed, out of disk space or still running");
+                    : "killed, out of disk space or running on another machine");
 }
 
 static void say_omitted(ranks_remarks *all, const ranks_folder *folder)

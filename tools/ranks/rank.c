@@ -34,6 +34,7 @@ static uf_status identify(rank_figures *r, const uf_history *history, uf_intern_
     r->end_ns = r->start_ns = noted_number(history, "start_unix_ns", INT64_MAX);
     r->recorded = history->source == UF_SOURCE_HEAP;
     r->cut_short = history->cut_short;
+    r->running = history->running;
     r->omits = history->omissions.count > 0;
     const char *outcome = uf_history_note_value(history, "outcome");
     r->crashed = outcome && strcmp(outcome, "failed") == 0;

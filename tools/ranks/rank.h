@@ -34,7 +34,7 @@ typedef struct {
     uint64_t number, world_size;
     uint64_t start_ns, end_ns; /* since 1970, by its host's clock */
     bool recorded;             /* by a heap as it ran: not a snapshot or a trace */
-    bool cut_short;
+    bool cut_short, running;
     bool omits;   /* its recording has an omission */
     bool crashed; /* the program said that it ended in an error */
     bool truncated;

@@ -55,6 +55,7 @@ rank_fate rank_fate_of(const rank_figures *r)
     int length = snprintf(fate.text, sizeof fate.text, "%s",
                           r->failure.device ? "out of memory"
                           : r->crashed      ? "failed"
+                          : r->running      ? "running"
                           : r->cut_short    ? "cut short"
                                             : "");
     if (survived)

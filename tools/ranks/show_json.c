@@ -32,10 +32,11 @@ static json_t *rank_json(const ranks_folder *folder, const rank_figures *r, unsi
     json_t *devices = json_array();
     for (size_t i = 0; i < r->devices.count; i++)
         devices = uf_json_append(devices, device_json(folder, r, &r->devices.items[i]));
-    return json_pack("{so so so sb sb sb so sb so}", "rank", number_of(r), "host", TEXT(r->host),
+    return json_pack("{so so so sb sb sb sb so sb so}", "rank", number_of(r), "host", TEXT(r->host),
                      "file", TEXT(r->name), "ran_out", r->failure.device != NULL, "failed",
-                     r->crashed || r->failure.device, "cut_short", r->cut_short, "steps",
-                     NUMBER(r->steps), "steps_inferred", r->steps_inferred, "devices", devices);
+                     r->crashed || r->failure.device, "cut_short", r->cut_short, "running",
+                     r->running, "steps", NUMBER(r->steps), "steps_inferred", r->steps_inferred,
+                     "devices", devices);
 }
 
 static json_t *rank_diff_json(const rank_diff_rows *rows, bool of_sites,

@@ -6,10 +6,15 @@
 
 #include <stdio.h>
 
+/* The height of a chart in a terminal, and how often a row has a label. */
+enum { TIMELINE_ROWS = 16, TIMELINE_ROW_STEP = 4 };
+
 typedef struct {
     FILE *file;
     size_t columns; /* of a terminal */
     bool color;
+    size_t rows;     /* the most that a chart there may have; 0: TIMELINE_ROWS */
+    bool running;    /* given back: the job is */
     bool summarised; /* given back: the page does not have every event */
     bool omits;      /* given back: nor does the recording, in what was asked for */
 } timeline_output;

@@ -7,7 +7,6 @@
 #include <string.h>
 
 enum {
-    ROWS = 16,
     MARGIN = 12,
     MAX_WIDTH = 400,
     MIN_WIDTH = 24,
@@ -87,7 +86,7 @@ static void put_rows(const timeline_output *out, const strip *s)
     for (size_t row = s->rows; row > 0; row--) {
         uint64_t top = uf_times(s->panels->top, (double)row / (double)s->rows);
         uint64_t bottom = uf_times(s->panels->top, (double)(row - 1) / (double)s->rows);
-        fprintf(out->file, "%*s", MARGIN - 2, row % 4 ? "" : UF_SIZE(top));
+        fprintf(out->file, "%*s", MARGIN - 2, row % TIMELINE_ROW_STEP ? "" : UF_SIZE(top));
         for (size_t i = 0; i < s->count; i++) {
             bool at_capacity = s->panels[i].capacity > bottom && s->panels[i].capacity <= top;
             fprintf(out->file, "%*s", i ? GUTTER : 2, "|");
@@ -179,7 +178,8 @@ static uf_status put_page(FILE *file, uf_document *doc)
 static uf_status put_heading(const timeline *t, FILE *file, const columns_panel *panel)
 {
     uf_document doc = {.flags = t->choice.report.flags};
-    uf_document_title(&doc, "%s, %s", t->name, panel->device_name.text);
+    uf_document_title(&doc, "%s, %s%s", t->name, panel->device_name.text,
+                      t->runs[0].history->running ? ", still running" : "");
     uf_document_field(&doc, "Run", "%s. %s", panel->title, panel->caveat);
     uf_document_field(&doc, "Verdict", "%s", panel->headline);
     if (panel->omitted)
@@ -211,13 +211,18 @@ static size_t room_in(const timeline_output *out)
     return uf_min(uf_max(uf_minus(out->columns, MARGIN + 1), MIN_WIDTH), MAX_WIDTH);
 }
 
+static size_t rows_in(const timeline_output *out)
+{
+    return out->rows ? out->rows : TIMELINE_ROWS;
+}
+
 uf_status timeline_write_text(const timeline *t, timeline_output *out)
 {
     timeline_columns s = {0};
     uf_status status = columns_add(&s, t, COLUMNS_EVERY_DEVICE, 4 * room_in(out));
     for (size_t i = 0; status == UF_OK && i < s.panels.count; i++) {
         status = put_heading(t, out->file, &s.panels.items[i]);
-        put_strip(out, &(strip){&s.panels.items[i], 1, room_in(out), ROWS});
+        put_strip(out, &(strip){&s.panels.items[i], 1, room_in(out), rows_in(out)});
     }
     if (status == UF_OK && s.panels.count)
         put_legend(out, &s);
@@ -272,7 +277,7 @@ static uf_status put_gallery(const timeline_job *job, const rank_columns *g, tim
     size_t across = uf_max(uf_min(room / (RANK_WIDTH + GUTTER), count), 1);
     for (size_t i = 0; i < count; i += across) {
         strip s = {&g->totals.panels.items[i], uf_min(across, count - i), room / across - GUTTER,
-                   count > across ? RANK_ROWS : ROWS};
+                   uf_min(count > across ? RANK_ROWS : TIMELINE_ROWS, rows_in(out))};
         put_titles(out->file, g->ranks.items + i, &s);
         put_strip(out, &s);
     }

@@ -278,8 +278,9 @@ json_t *uf_json_history(const uf_findings *findings, const uf_report_options *op
         devices = uf_json_append(devices, device_json(&w));
     }
     const uf_history *history = findings->origins.history;
-    return json_pack("{so sb so}", "command", uf_json_text(history->command, options->flags),
-                     "cut_short", history->cut_short, "devices", devices);
+    return json_pack("{so sb sb so}", "command", uf_json_text(history->command, options->flags),
+                     "cut_short", history->cut_short, "running", history->running, "devices",
+                     devices);
 }
 
 json_t *uf_json_moment(const uf_findings *findings, size_t device, const uf_report_options *options)

@@ -27,6 +27,14 @@ static uf_brief when(const uf_report_writer *p)
     return text;
 }
 
+static void say_running(const uf_report_writer *p)
+{
+    if (p->origins->history->running)
+        uf_document_field(
+            p->doc, "Running", "The job is still running, so this is the run so far.%s",
+            p->device->moment.kind == UF_AT_END ? "" : " --at now shows it as it is.");
+}
+
 static void say_verdict(const uf_report_writer *p)
 {
     const uf_failure *f = p->failure;
@@ -39,6 +47,7 @@ static void say_verdict(const uf_report_writer *p)
                       when(p).text, site ? ", " : "",
                       site ? uf_brief_site(&p->origins->sites.items[site]).text : "");
     uf_show_verdict(p->doc, &f->evidence);
+    say_running(p);
     if (!f->spilled && !f->fatal)
         uf_document_field(p->doc, "Outcome", "The program caught this failure and went on.");
 }
@@ -106,9 +115,11 @@ static void say_moment(const uf_report_writer *p)
     };
     const uf_breakdown *breakdown = p->breakdown;
     const uf_summary *summary = &p->device->summary;
+    bool is_now = p->device->moment.kind == UF_AT_END && p->origins->history->running;
     uf_document_title(p->doc, "unfrag: memory of %s%s%s",
                       uf_brief_device(&p->device->device->facts).text,
-                      moments[p->device->moment.kind], when(p).text);
+                      is_now ? " now" : moments[p->device->moment.kind], when(p).text);
+    say_running(p);
     if (breakdown->reserved == UF_UNKNOWN || breakdown->reserved == 0 || breakdown->spilled)
         uf_document_field(p->doc, "Live", "%s in %s block%s", UF_SIZE(breakdown->live),
                           UF_NUMBER(breakdown->blocks), UF_PLURAL(breakdown->blocks));
@@ -529,10 +540,10 @@ void uf_write_source(uf_document *doc, const uf_history *history, bool whole_fil
     uf_document_break(doc);
     if (history->devices.count == 0)
         uf_document_field(doc, "Empty", "This history has no device and no events.");
-    if (whole_file && history->cut_short)
+    if (whole_file && history->cut_short && !history->running)
         uf_document_field(doc, "Note",
                           "The recording was cut short: its program was killed, filled "
-                          "the disk or is still running.");
+                          "the disk or is still running on another machine.");
     if (whole_file && history->command && *history->command)
         uf_document_field(doc, "Command", "%s", history->command);
     if (!whole_file && history->path)

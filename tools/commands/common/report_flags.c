@@ -59,7 +59,7 @@ static bool read_moment(char *text, uf_moment *moment)
         double nanoseconds;
     } units[] = {{"ns", 1}, {"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"min", 60e9}, {"h", 3600e9}};
     *moment = (uf_moment){strcasecmp(text, "peak") == 0 ? UF_AT_PEAK : UF_AT_END, 0};
-    if (moment->kind == UF_AT_PEAK || strcasecmp(text, "end") == 0)
+    if (moment->kind == UF_AT_PEAK || strcasecmp(text, "end") == 0 || strcasecmp(text, "now") == 0)
         return true;
     if (strip_prefix(&text, "oom")) {
         moment->kind = UF_AT_OOM;

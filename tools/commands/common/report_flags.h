@@ -6,7 +6,8 @@
 #include "tools/cli/command.h"
 
 #define CLI_MOMENT_HELP                                                                            \
-    "A MOMENT is peak, end, oom, oom:N for the Nth, a step's number for that step's peak, N:end "  \
+    "A MOMENT is peak, end or now, oom, oom:N for the Nth, a step's number for that step's peak, " \
+    "N:end "                                                                                       \
     "for its end, or a time such as 1.5s or 250ms."
 
 /* --top, --markdown and --redact. */

@@ -3,6 +3,7 @@
 #include "tools/commands/common/file_or_ranks.h"
 #include "tools/commands/common/output_guard.h"
 #include "tools/commands/timeline/earlier_picture.h"
+#include "tools/commands/timeline/follow.h"
 #include "tools/commands/timeline/output_file.h"
 #include "tools/export/export.h"
 #include "tools/import/input.h"
@@ -79,11 +80,15 @@ static void name_after(const cli_subject *subject, order *o)
 
 static uf_status read_output(const cli_call *call, order *o)
 {
-    const char *path = cli_text(call, "output");
+    bool follows = cli_given(call, "follow");
+    const char *path = follows && !cli_given(call, "output") ? "-" : cli_text(call, "output");
     o->format = cli_given(call, "format") ? cli_choice(call, "format")
                 : !path                   ? HTML
                 : strcmp(path, "-") == 0  ? TEXT
                                           : format_of(path);
+    if (follows && (o->format != TEXT || !path || strcmp(path, "-") != 0 || cli_wants_json()))
+        return uf_fail(UF_INVALID, "--follow draws text on standard output, so it takes no other "
+                                   "--format, no -o and no --json");
     if (o->format == FORMATS)
         return uf_fail(UF_INVALID,
                        "cannot tell a format from the name %s: end it in .html, .txt, .svg, .json, "
@@ -150,6 +155,8 @@ static size_t terminal_columns(const FILE *file)
 
 static uf_status draw(const cli_subject *subject, const order *o, timeline_output *out)
 {
+    for (size_t i = 0; subject->all_ranks && i < subject->folder.ranks.count; i++)
+        out->running |= subject->folder.ranks.items[i].running;
     if (subject->all_ranks)
         return formats[o->format].write_job(
             &(timeline_job){&subject->comparison, &subject->remarks, o->choice}, out);
@@ -161,6 +168,7 @@ static uf_status draw(const cli_subject *subject, const order *o, timeline_outpu
         status = formats[o->format].write(&t, out);
     for (size_t i = 0; status == UF_OK && i < t.runs[0].findings.devices.count; i++)
         out->omits |= timeline_omission(&t.runs[0], i) != NULL;
+    out->running = status == UF_OK && t.runs[0].history->running;
     timeline_close(&t);
     return status;
 }
@@ -222,8 +230,27 @@ static uf_status write_timeline(const cli_call *call, cli_subject *subject, orde
     return UF_OK;
 }
 
+static uf_status draw_afresh(const void *context, timeline_output *out)
+{
+    const cli_call *call = context;
+    order o;
+    UF_TRY(read_order(call, &o));
+    out->columns = terminal_columns(stdout);
+    out->color = cli_has_color(stdout);
+    cli_subject subject;
+    uf_status status = cli_subject_open(call, &subject);
+    if (status == UF_OK)
+        status = check_ranks(call, &subject, &o);
+    if (status == UF_OK)
+        status = draw(&subject, &o, out);
+    cli_subject_close(&subject);
+    return status;
+}
+
 static uf_status make_timeline(const cli_call *call)
 {
+    if (cli_given(call, "follow"))
+        return follow_job(draw_afresh, call);
     order o;
     UF_TRY(read_order(call, &o));
     cli_subject subject;
@@ -259,6 +286,7 @@ static const cli_flag where[] = {
              "ending, in this folder"},
     {"format", CLI_CHOICE, .choices = format_names,
      .help = "without this, by the output's ending: .html, .txt, .svg, .json, .pickle or .csv"},
+    {"follow", CLI_SWITCH, .help = "draw in the terminal, and redraw until the job ends"},
     {"redact", CLI_SWITCH, .help = "write ~ in place of home directories"},
     {"no-open", CLI_SWITCH, .help = "do not open the page in a browser"},
     {"force", CLI_SWITCH,
@@ -291,6 +319,7 @@ const cli_command cli_timeline_command = {
             {"See what the other allocator would have done:", "unfrag timeline run.db --compare"},
             {"See the ranks of a job side by side:", "unfrag timeline runs/"},
             {"Look at a run over SSH:", "unfrag timeline run.db --format text"},
+            {"Watch a job while it runs:", "unfrag timeline run.db --follow"},
             {"Take three steps to Perfetto:", "unfrag timeline run.db --steps 40:42 -o steps.json"},
             {0},
         },
