@@ -210,8 +210,8 @@ UF_API uf_status uf_pool_release(uf_heap *heap, uf_pool pool);
 /* Labels belong to the calling thread and go on its later allocations, in any heap. The text is
  * copied and kept for the life of the process, so use a bounded set of names. */
 
-/* What the memory is for. Reports know "parameters", "gradients", "optimizer", "activations" and
- * "workspace". NULL clears the tag. */
+/* What the memory is for. Reports know "parameters", "gradients", "optimizer", "activations",
+ * "backward" (that pass's temporaries), "kv_cache" and "workspace". NULL clears the tag. */
 UF_API uf_status uf_tag_set(const char *tag);
 
 /* Where in the model it is. Nested scopes read "block 7 / attention". */
@@ -229,20 +229,24 @@ typedef struct uf_frame {
     uint32_t line; /* 0 where unknown; `file` may then name a program or library */
 } uf_frame;
 
-/* A stack and a tag, valid in every heap for the life of the process. 0 has neither. */
+/* A stack, a tag and a scope, valid in every heap for the life of the process. 0 has none. */
 typedef uint64_t uf_callsite;
 
-/* The stack is `frames`, innermost first, and then those of `outer`, which may be 0. `tag` may be
- * NULL. Text is copied, and equal arguments give the same call site. It hashes all the text, so
- * keep the result. A frame whose file is "<autograd>" names a node of a backward pass. */
+/* The stack is `frames`, innermost first, and then those of `outer`, which may be 0 and also gives
+ * the scope. `tag` may be NULL. Text is copied, and equal arguments give the same call site. It
+ * hashes all the text, so keep the result. A frame whose file is "<autograd>" names a node of a
+ * backward pass. */
 UF_API uf_status uf_callsite_make(const uf_frame *frames, size_t depth, uf_callsite outer,
                                   const char *tag, uf_callsite *out);
+
+/* `site` in another scope, such as a module's path: "layers.7.mlp". NULL clears the scope. */
+UF_API uf_status uf_callsite_scope(uf_callsite site, const char *scope, uf_callsite *out);
 
 /* Its frames, innermost first, which last as long as the process. */
 UF_API uf_status uf_callsite_frames(uf_callsite site, const uf_frame **frames, size_t *depth);
 
 /* uf_alloc() and uf_free() with this stack in place of the native one, whatever options.stacks
- * says. The call site's tag, if it has one, goes before the thread's. */
+ * says. The call site's tag and scope, where it has them, go before the thread's. */
 UF_API uf_status uf_alloc_at(uf_heap *heap, size_t size, uf_stream stream, uf_callsite site,
                              void **out);
 UF_API uf_status uf_free_at(uf_heap *heap, void *block, uf_stream stream, uf_callsite site);

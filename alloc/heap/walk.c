@@ -23,7 +23,7 @@ static uf_extent extent_of(const uf_block *block, uf_extent_kind kind)
                        .address = made->address,
                        .size = made->size + made->padding,
                        .requested = made->size,
-                       .site = uf_callsite_of(made->stack, made->tag),
+                       .site = uf_callsite_of((uf_origin){made->stack, made->tag, made->scope}),
                        .stream = uf_pointer(made->stream),
                        .spilled = block->spilled};
 }

@@ -69,24 +69,27 @@ uf_status uf_tag_set(const char *tag)
     return uf_label_intern(tag, &uf_thread_origin.tag);
 }
 
-uf_status uf_scope_push(const char *name)
+uf_status uf_scope_intern(const char *prefix, const char *name, uint32_t *id)
 {
-    static const char separator[] = " / ";
-    if (!name)
-        return uf_fail(UF_INVALID, "uf_scope_push: the name is NULL");
-    if (scopes.depth == SCOPE_DEPTH_MAX)
-        return uf_fail(UF_INVALID, "scopes nest at most %d deep: is a uf_scope_pop() missing?",
-                       SCOPE_DEPTH_MAX);
-    uint32_t outer = uf_thread_origin.scope;
-    const char *prefix = outer ? uf_label_text(outer) : "";
-    const char *joint = *prefix && *name ? separator : "";
+    const char *joint = *prefix && *name ? " / " : "";
     size_t length = strlen(prefix) + strlen(joint) + strlen(name);
     if (length > SCOPE_LENGTH_MAX)
         return uf_fail(UF_INVALID, "a scope's whole name has at most %d bytes, not %zu",
                        SCOPE_LENGTH_MAX, length);
     char whole[SCOPE_LENGTH_MAX + 1];
     stpcpy(stpcpy(stpcpy(whole, prefix), joint), name);
-    UF_TRY(intern(whole, length, &uf_thread_origin.scope));
+    return intern(whole, length, id);
+}
+
+uf_status uf_scope_push(const char *name)
+{
+    if (!name)
+        return uf_fail(UF_INVALID, "uf_scope_push: the name is NULL");
+    if (scopes.depth == SCOPE_DEPTH_MAX)
+        return uf_fail(UF_INVALID, "scopes nest at most %d deep: is a uf_scope_pop() missing?",
+                       SCOPE_DEPTH_MAX);
+    uint32_t outer = uf_thread_origin.scope;
+    UF_TRY(uf_scope_intern(outer ? uf_label_text(outer) : "", name, &uf_thread_origin.scope));
     scopes.outer[scopes.depth++] = outer;
     return UF_OK;
 }

@@ -15,6 +15,9 @@ extern _Thread_local uf_origin uf_thread_origin;
 /* NULL and "" give 0. */
 uf_status uf_label_intern(const char *text, uint32_t *id);
 
+/* The scope `name` inside the scope `prefix`. Either may be "". */
+uf_status uf_scope_intern(const char *prefix, const char *name, uint32_t *id);
+
 /* The largest id so far. Takes no lock. */
 uint32_t uf_label_count(void);
 

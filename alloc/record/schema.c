@@ -61,6 +61,7 @@ static const char tables[] =
     "  kind TEXT, policy TEXT, name TEXT, total INTEGER, capacity INTEGER, user_limit INTEGER,\n"
     "  headroom INTEGER, page_size INTEGER, max_split_size INTEGER, truncated INTEGER);\n"
     "CREATE TABLE labels (id INTEGER PRIMARY KEY, text TEXT);\n"
+    "CREATE TABLE modules (scope_id INTEGER PRIMARY KEY, module TEXT);\n"
     "CREATE TABLE frames (id INTEGER PRIMARY KEY, function TEXT, file TEXT, line INTEGER);\n"
     "CREATE TABLE stacks (\n"
     "  stack_id INTEGER, depth INTEGER, frame_id INTEGER,\n"
@@ -114,7 +115,8 @@ static const char views[] =
     "  SELECT e.id, d.device, c.stream, e.address, e.size, t.text AS tag, s.text AS scope,\n"
     "    e.step, c.stack_id, e.time_ns AS alloc_ns, f.time_ns AS free_ns, e.padding, c.pool,\n"
     "    e.seq AS alloc_seq, f.seq AS free_seq, f.step AS free_step,\n"
-    "    fc.stack_id AS free_stack_id\n" NAMED_ROWS "\n"
+    "    fc.stack_id AS free_stack_id, m.module\n" NAMED_ROWS "\n"
+    "  LEFT JOIN modules m ON m.scope_id = c.scope_id\n"
     "  LEFT JOIN event_rows f ON f.seq = CASE WHEN e.partner THEN e.seq + e.partner ELSE (\n"
     "    SELECT l.seq FROM event_rows l CROSS JOIN contexts lc ON lc.id = l.context_id\n"
     "    WHERE l.partner = 0 AND l.kind > 1 AND l.kind = 2 AND l.id = e.id\n"
@@ -190,6 +192,7 @@ const char *const uf_statement_text[UF_STATEMENT_COUNT] = {
     [UF_PUT_NOTE] = "INSERT OR REPLACE INTO notes VALUES (?,?)",
     [UF_PUT_DEVICE] = "INSERT OR REPLACE INTO devices VALUES (?,?,?,?,?,?,?,?,?,?,?,?)",
     [UF_PUT_LABEL] = "INSERT OR IGNORE INTO labels VALUES (?,?)",
+    [UF_PUT_MODULE] = "INSERT INTO modules VALUES (?,?)",
     [UF_PUT_FRAME] = "INSERT INTO frames VALUES (?,nullif(?,''),nullif(?,''),?)",
     [UF_PUT_STACK_ENTRY] = "INSERT INTO stacks VALUES (?,?,?)",
     [UF_PUT_CONTEXT] = "INSERT INTO contexts VALUES (?,?,?,?,?,?,?)",

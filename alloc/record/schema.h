@@ -22,6 +22,7 @@ typedef enum {
     UF_PUT_NOTE,
     UF_PUT_DEVICE,
     UF_PUT_LABEL,
+    UF_PUT_MODULE,
     UF_PUT_FRAME,
     UF_PUT_STACK_ENTRY,
     UF_PUT_CONTEXT,

@@ -2,6 +2,7 @@
 
 #include "alloc/base/text.h"
 #include "alloc/history/intern.h"
+#include "alloc/history/module.h"
 #include "alloc/record/file.h"
 #include "alloc/record/labels.h"
 #include "alloc/record/schema.h"
@@ -47,7 +48,7 @@ struct uf_writer {
     char message[UF_MESSAGE_MAX];
 
     uf_intern_table contexts, frames; /* their ids are the file's */
-    uf_map stacks_seen;
+    uf_map stacks_seen, scopes_seen;
     UF_ARRAY(uint32_t) unnamed;
     size_t unnamed_given;
 
@@ -270,24 +271,41 @@ uint32_t uf_writer_next_unnamed(uf_writer *writer)
     return any ? writer->unnamed.items[writer->unnamed_given++] : 0;
 }
 
+static bool is_new(uf_writer *writer, uf_map *seen, uint32_t id)
+{
+    return id && !uf_map_find(seen, id) && check(writer, uf_map_put(seen, id, 0));
+}
+
 static void use_stack(uf_writer *writer, uint32_t id)
 {
-    if (id == 0 || uf_map_find(&writer->stacks_seen, id) ||
-        !check(writer, uf_map_reserve(&writer->stacks_seen)))
+    if (!is_new(writer, &writer->stacks_seen, id))
         return;
-    uf_map_slot_for(&writer->stacks_seen, id);
     if (writer->names)
         uf_writer_stack(writer, id, uf_history_stack(writer->names, id));
     else
         check(writer, uf_array_push(&writer->unnamed, id));
 }
 
+static const char *label_of(const uf_writer *writer, uint32_t id)
+{
+    return writer->names ? uf_history_label(writer->names, id) : uf_label_text(id);
+}
+
 static void use_label(uf_writer *writer, uint32_t id)
 {
-    if (id == 0)
+    if (id)
+        PUT(writer, UF_PUT_LABEL, number(id), text(label_of(writer, id)));
+}
+
+static void use_scope(uf_writer *writer, uint32_t id)
+{
+    char *module;
+    if (!is_new(writer, &writer->scopes_seen, id) ||
+        !check(writer, uf_scope_module(label_of(writer, id), &module)))
         return;
-    const char *label = writer->names ? uf_history_label(writer->names, id) : uf_label_text(id);
-    PUT(writer, UF_PUT_LABEL, number(id), text(label));
+    use_label(writer, id);
+    PUT(writer, UF_PUT_MODULE, number(id), text(module));
+    free(module);
 }
 
 static uint32_t context_of(uf_writer *writer, const uf_event *event)
@@ -300,7 +318,7 @@ static uint32_t context_of(uf_writer *writer, const uf_event *event)
             number(context.pool), unless(context.stack, 0), unless(context.tag, 0),
             unless(context.scope, 0));
         use_label(writer, context.tag);
-        use_label(writer, context.scope);
+        use_scope(writer, context.scope);
         use_stack(writer, context.stack);
     }
     return id;
@@ -686,6 +704,7 @@ void uf_writer_close(uf_writer *writer)
     uf_intern_destroy(&writer->contexts);
     uf_intern_destroy(&writer->frames);
     uf_map_destroy(&writer->stacks_seen);
+    uf_map_destroy(&writer->scopes_seen);
     free(writer->unnamed.items);
     free(writer);
 }

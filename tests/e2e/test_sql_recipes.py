@@ -35,6 +35,7 @@ ANSWERS = {
         },
     ),
     "Tags and scopes at the last OOM": (list, [(None, None, 151 * MIB)]),
+    "Modules at the last OOM": (lambda rows: [row[::3] for row in rows], [(None, 151 * MIB)]),
     "Lines that leak": (list, [(SCRIPT, 31, 5, 10 * MIB)]),
     "The stack of the largest block": (
         lambda rows: (rows[0], rows[-1]),

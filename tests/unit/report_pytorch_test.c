@@ -89,6 +89,47 @@ static void call_sites_name_blocks_in_messages_and_recordings(void **state)
                         "100|workspace|/work/train.py|7\n200|thread's|/work/train.py|8\n");
 }
 
+static void a_call_sites_scope_is_inherited_and_recorded_with_its_module(void **state)
+{
+    (void)state;
+    uf_heap_options options = heap_options(UF_DEVICE_DRY, UF_POLICY_STITCH, UF_AUTO);
+    uf_recorder *recorder = record_to_file(&options);
+    uf_heap *heap = open_heap(options);
+    static const char *const scopes[] = {"layers.12.mlp.up",
+                                         "h.3.ln_1",
+                                         "layers.7",
+                                         "down.0.attentions.1.attn1.to_out.0",
+                                         "features.3.0",
+                                         "head.dense.1b",
+                                         "block 7 / attention / softmax",
+                                         "0.5 / x.",
+                                         NULL};
+    assert_ok(uf_scope_push("thread's"));
+    uf_callsite site = forward_line(7);
+    for (size_t i = 0; i < UF_COUNT(scopes); i++) {
+        assert_ok(uf_callsite_scope(site, scopes[i], &site));
+        must_alloc_at(heap, 100, backward_of(site));
+    }
+    assert_ok(uf_scope_pop());
+    assert_int_equal(site, forward_line(7));
+    static char long_name[4098];
+    memset(long_name, 'x', sizeof long_name - 1);
+    assert_status(uf_callsite_scope(site, long_name, &site), UF_INVALID, "at most 4096");
+    assert_status(uf_callsite_scope(UINT64_C(9999) << 44, "", &site), UF_INVALID, "no call site");
+    close_heap(heap);
+    assert_ok(uf_recorder_close(recorder));
+    assert_string_equal(run_sql("run.db", "SELECT scope, module FROM blocks"),
+                        "layers.12.mlp.up|layers.*.mlp\n"
+                        "h.3.ln_1|h.*.ln_1\n"
+                        "layers.7|layers.*\n"
+                        "down.0.attentions.1.attn1.to_out.0|down.*.attentions.*.attn1\n"
+                        "features.3.0|features.*.*\n"
+                        "head.dense.1b|head.dense.1b\n"
+                        "block 7 / attention / softmax|block * / attention\n"
+                        "0.5 / x.|*.* / x\n"
+                        "thread's|thread's\n");
+}
+
 static void a_backward_block_is_a_gradient_of_its_forward_line(void **state)
 {
     (void)state;
@@ -320,6 +361,7 @@ int main(void)
         cmocka_unit_test(equal_frames_give_one_call_site_that_owns_its_text),
         cmocka_unit_test(a_number_that_is_no_call_site_is_refused),
         test_in_folder(call_sites_name_blocks_in_messages_and_recordings),
+        test_in_folder(a_call_sites_scope_is_inherited_and_recorded_with_its_module),
         cmocka_unit_test(a_backward_block_is_a_gradient_of_its_forward_line),
         cmocka_unit_test(a_request_of_a_private_pool_is_not_told_to_spill),
         cmocka_unit_test(a_kept_loss_is_a_leak_however_long_a_step_is),
