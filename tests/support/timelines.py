@@ -4,7 +4,7 @@ import sqlite3
 import subprocess
 from contextlib import closing
 
-from programs import Program, at, forward, stack
+from programs import LOAD, Program, at, forward, stack
 from snapshots import MIB, column, query
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;<!--]]>"
@@ -75,3 +75,36 @@ def totals(recording, seq):
     """Live and reserved bytes."""
     reserved = "SELECT coalesce(sum(reserved_change), 0) FROM pages WHERE seq <= ?1"
     return query(recording, f"SELECT coalesce(sum(size), 0), ({reserved}) {LIVE}", seq)[0]
+
+
+def labelled_job(unfrag, name, *blocks):
+    """A recording of live blocks, each given as its MiB, frames, tag and scope."""
+    program = Program(layers=0)
+    for mib, frames, *_ in blocks:
+        program.alloc(mib * MIB, frames)
+    unfrag("import", program.save(unfrag.cwd / f"{name}.pickle"), "-o", name)
+    with closing(sqlite3.connect(unfrag.cwd / name)) as database, database:
+        rows = database.execute("SELECT seq, context_id FROM event_rows WHERE kind = 1").fetchall()
+        for (seq, context), (_, _, *labels) in zip(sorted(rows), blocks, strict=True):
+            label = "INSERT INTO labels (text) VALUES (?)"
+            ids = [text and database.execute(label, [text]).lastrowid for text in labels]
+            copy = "SELECT NULL, device_id, stream, pool, stack_id, ?, ? FROM contexts WHERE id = ?"
+            added = database.execute(f"INSERT INTO contexts {copy}", [*ids, context]).lastrowid
+            database.execute("UPDATE event_rows SET context_id = ? WHERE seq = ?", [added, seq])
+    return unfrag.cwd / name
+
+
+def layered_job(unfrag, name="layers.db", layers=3, head="head"):
+    parts = {"mlp.up": 20, "mlp.down": 10, "attn.qkv": 8}
+    return labelled_job(
+        unfrag,
+        name,
+        (50, LOAD, None, None),
+        *(
+            (mib, forward(8), None, f"model.layers.{layer}.{part}")
+            for layer in range(layers)
+            for part, mib in parts.items()
+        ),
+        (4, forward(8), "gradients", "model.layers.0.mlp.up"),
+        (2 * layers, forward(9), None, head),
+    )

@@ -93,7 +93,7 @@ static void say_rest(uf_document *doc, const ranks_comparison *c, const rank_lis
 static void list_roles(uf_document *doc, const ranks_comparison *c, const rank_list *shown)
 {
     /* From parameters on, so that "other" comes last. */
-    uf_document_table(doc, "lrrrrrr");
+    uf_document_table(doc, "lrrrrrrrr");
     uf_document_cells(doc, "At its peak");
     for (size_t k = 1; k <= UF_ROLE_COUNT; k++)
         uf_document_cells(doc, uf_role_name((uf_role)(k % UF_ROLE_COUNT)));

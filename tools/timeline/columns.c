@@ -6,9 +6,9 @@
 
 #include <string.h>
 
-const uf_role columns_roles[UF_ROLE_COUNT] = {UF_ROLE_OTHER,       UF_ROLE_PARAMETERS,
-                                              UF_ROLE_OPTIMIZER,   UF_ROLE_GRADIENTS,
-                                              UF_ROLE_ACTIVATIONS, UF_ROLE_WORKSPACE};
+const uf_role columns_roles[UF_ROLE_COUNT] = {
+    UF_ROLE_OTHER,    UF_ROLE_PARAMETERS,  UF_ROLE_OPTIMIZER, UF_ROLE_GRADIENTS,
+    UF_ROLE_KV_CACHE, UF_ROLE_ACTIVATIONS, UF_ROLE_BACKWARD,  UF_ROLE_WORKSPACE};
 
 static uf_status add_columns(columns_panel *panel, const chart *c)
 {

@@ -38,6 +38,7 @@ static const char *const colors[UF_ROLE_COUNT] = {
     [UF_ROLE_OTHER] = "#6e7681",       [UF_ROLE_PARAMETERS] = "#1f6fc4",
     [UF_ROLE_GRADIENTS] = "#ec8e89",   [UF_ROLE_OPTIMIZER] = "#6ec0f0",
     [UF_ROLE_ACTIVATIONS] = "#1ba441", [UF_ROLE_WORKSPACE] = "#e6c229",
+    [UF_ROLE_BACKWARD] = "#a62b4e",    [UF_ROLE_KV_CACHE] = "#a9d5c1",
 };
 
 typedef struct {

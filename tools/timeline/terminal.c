@@ -30,6 +30,7 @@ static const struct {
     [UF_ROLE_OTHER] = {'#', 245},      [UF_ROLE_PARAMETERS] = {'P', 25},
     [UF_ROLE_GRADIENTS] = {'g', 175},  [UF_ROLE_OPTIMIZER] = {'o', 74},
     [UF_ROLE_ACTIVATIONS] = {'a', 36}, [UF_ROLE_WORKSPACE] = {'w', 221},
+    [UF_ROLE_BACKWARD] = {'b', 125},   [UF_ROLE_KV_CACHE] = {'k', 151},
 };
 
 static void put_role(const timeline_output *out, uf_role role)

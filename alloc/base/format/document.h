@@ -10,7 +10,7 @@
 #include "alloc/base/array.h"
 #include "alloc/base/text.h"
 
-enum { UF_DOCUMENT_COLUMNS = 8 };
+enum { UF_DOCUMENT_COLUMNS = 9 };
 
 typedef struct {
     unsigned flags;     /* uf_report_flags */

@@ -44,7 +44,7 @@ static void count_allocation(uf_device_walk *walk, const uf_event *event)
     const uf_stack_meaning *meaning = &walk->origins->stacks.items[event->stack];
     uf_largest_sizes_add(&walk->sizes, event->stack, event->size);
     walk->current.peak_live = uf_max(walk->current.peak_live, walk->state.live);
-    if (meaning->role == UF_ROLE_ACTIVATIONS || meaning->role == UF_ROLE_GRADIENTS)
+    if (uf_role_is_of_a_pass(meaning->role))
         walk->pass_peak = uf_max(walk->pass_peak, walk->state.live);
     if ((meaning->traits & UF_FRAME_UNPICKLING) && !(meaning->traits & UF_FRAME_MAP_LOCATION)) {
         walk->loaded_in_place = uf_plus(walk->loaded_in_place, event->size);

@@ -28,6 +28,8 @@ enum uf_frame_trait {
     UF_FRAME_UNPICKLING = 1 << 21, /* torch.load */
     UF_FRAME_SAFETENSORS = 1 << 22,
     UF_FRAME_MAP_LOCATION = 1 << 23, /* torch.load was told where to put tensors */
+    UF_FRAME_KV_CACHE = 1 << 24,
+    UF_FRAME_GRADIENT_SHARD = 1 << 25, /* FSDP makes this rank's part of the gradients */
 };
 
 /* A frame's traits are those of its file and of its function together. */

@@ -27,17 +27,32 @@ static uf_status count(uf_holder_list *list, uf_map *rows, uint64_t key, uf_hold
     return uf_array_push(list, part);
 }
 
-static uf_status count_sites(const uf_state *state, const uf_origins *origins, uf_holder_list *list)
+typedef enum { BY_SITE, BY_MODULE, BENEATH } grouping;
+
+/* False for a block that has no row. */
+static bool find_row(const uf_origins *origins, const uf_holders *holders, grouping how,
+                     uf_origin origin, uint32_t *site)
+{
+    *site = how == BY_MODULE ? uf_module_of(origins, origin) : uf_site_of(origins, origin);
+    if (how == BENEATH)
+        *site = *site == holders->opened ? origins->stacks.items[origin.stack].beneath : 0;
+    return *site || how == BY_SITE;
+}
+
+static uf_status count_blocks(const uf_state *state, const uf_origins *origins,
+                              const uf_holders *holders, grouping how, uf_holder_list *list)
 {
     uf_map rows = {0};
     uf_status status = UF_OK;
     for (size_t i = 0; status == UF_OK && i < state->blocks.count; i++) {
         const uf_live_block *block = &state->blocks.items[i];
+        uf_holder part = {.bytes = block->size, .blocks = 1};
+        if (!find_row(origins, holders, how, block->origin, &part.site))
+            continue;
         uf_role role = uf_role_of(origins, block);
         bool own_tag = role == UF_ROLE_OTHER && block->origin.tag;
         uint64_t kind = own_tag ? UF_ROLE_COUNT + (uint64_t)block->origin.tag : role;
-        uf_holder part = {own_tag ? uf_role_text(origins, block) : uf_role_name(role),
-                          uf_site_of(origins, block->origin), block->size, 1};
+        part.role = uf_role_text(origins, block);
         status = count(list, &rows, (kind + 1) << 32 | part.site, part);
     }
     uf_map_destroy(&rows);
@@ -45,10 +60,45 @@ static uf_status count_sites(const uf_state *state, const uf_origins *origins, u
     return status;
 }
 
+/* The site with over half of the bytes that are no parameters, or UF_SITE_UNKNOWN. */
+static uf_status find_dominant(const uf_holder_list *sites, uint32_t *site)
+{
+    uf_holder_list sums = {0};
+    uf_map rows = {0};
+    uint64_t all = 0;
+    uf_status status = UF_OK;
+    for (size_t i = 0; status == UF_OK && i < sites->count; i++) {
+        uf_holder part = sites->items[i];
+        if (uf_role_named(part.role) == UF_ROLE_PARAMETERS)
+            continue;
+        all += part.bytes;
+        status = count(&sums, &rows, (uint64_t)part.site + 1, part);
+    }
+    for (size_t i = 0; i < sums.count; i++)
+        if (sums.items[i].bytes > all / 2)
+            *site = sums.items[i].site;
+    uf_map_destroy(&rows);
+    free(sums.items);
+    return status;
+}
+
+static uf_status open_dominant(const uf_state *state, const uf_origins *origins,
+                               uf_holders *holders)
+{
+    UF_TRY(find_dominant(&holders->sites, &holders->opened));
+    if (holders->opened)
+        UF_TRY(count_blocks(state, origins, holders, BENEATH, &holders->beneath));
+    if (holders->beneath.count == 0)
+        holders->opened = UF_SITE_UNKNOWN;
+    return UF_OK;
+}
+
 uf_status uf_holders_find(const uf_state *state, const uf_origins *origins, uf_holders *holders)
 {
     *holders = (uf_holders){0};
-    uf_status status = count_sites(state, origins, &holders->sites);
+    UF_TRY(count_blocks(state, origins, holders, BY_SITE, &holders->sites));
+    UF_TRY(count_blocks(state, origins, holders, BY_MODULE, &holders->modules));
+    uf_status status = open_dominant(state, origins, holders);
     uf_map rows = {0};
     for (size_t i = 0; status == UF_OK && i < holders->sites.count; i++) {
         uf_holder part = holders->sites.items[i];
@@ -63,5 +113,7 @@ void uf_holders_destroy(uf_holders *holders)
 {
     free(holders->roles.items);
     free(holders->sites.items);
+    free(holders->modules.items);
+    free(holders->beneath.items);
     *holders = (uf_holders){0};
 }

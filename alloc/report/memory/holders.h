@@ -1,4 +1,4 @@
-/* holders.h: live bytes summed by role, and by site and role together. */
+/* holders.h: live bytes summed by role, and by site or by module and role together. */
 #ifndef UF_REPORT_MEMORY_HOLDERS_H
 #define UF_REPORT_MEMORY_HOLDERS_H
 
@@ -12,9 +12,14 @@ typedef struct {
 
 typedef UF_ARRAY(uf_holder) uf_holder_list;
 
-/* Both lists are largest first, and each sums to the live bytes. All zero is empty. */
+/* Each list is largest first. All zero is empty. */
 typedef struct {
-    uf_holder_list roles, sites;
+    uf_holder_list roles, sites; /* each sums to the live bytes */
+    uf_holder_list modules;      /* of the blocks that have one */
+    /* A line such as trainer.train() may hold most of what is no parameter, and so say nothing.
+     * That is `opened`, or else UF_SITE_UNKNOWN, and these are the libraries' lines beneath it. */
+    uint32_t opened;
+    uf_holder_list beneath;
 } uf_holders;
 
 /* Destroy `holders` whatever the status. */

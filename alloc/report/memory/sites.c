@@ -1,13 +1,15 @@
 #include "alloc/report/memory/sites.h"
 
 #include "alloc/base/text.h"
+#include "alloc/history/module.h"
 #include "alloc/report/memory/frame_traits.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 static const char *const role_names[UF_ROLE_COUNT] = {
-    "other", "parameters", "gradients", "optimizer", "activations", "workspace",
+    "other",       "parameters", "gradients", "optimizer",
+    "activations", "workspace",  "backward",  "kv_cache",
 };
 
 const char *uf_role_name(uf_role role)
@@ -40,13 +42,17 @@ unsigned uf_traits_of(const uf_origins *origins, const uf_frame *frame)
     return file && function ? (unsigned)(file->number | function->number) : 0;
 }
 
+enum { WORTH_OF_A_LIBRARY = 7, WORTH_OF_THE_USERS = 8 };
+
 /* How much a frame tells the user about whose block it is. The innermost of the best is used. */
 static int worth_of(const uf_frame *frame, unsigned traits, unsigned stack_traits)
 {
     if (traits & UF_FRAME_GRADIENT_NODE)
         return 6;
     if (traits & UF_FRAME_PYTHON)
-        return !(traits & UF_FRAME_LIBRARY) ? 8 : !(traits & UF_FRAME_PYTORCH) ? 7 : 5;
+        return !(traits & UF_FRAME_LIBRARY)   ? WORTH_OF_THE_USERS
+               : !(traits & UF_FRAME_PYTORCH) ? WORTH_OF_A_LIBRARY
+                                              : 5;
     /* Under PyTorch, a native frame is the framework's, whatever its file. */
     if ((traits & (UF_FRAME_LIBRARY | UF_FRAME_WRAPPER)) || (stack_traits & UF_FRAME_PYTORCH))
         return frame->line && !(stack_traits & UF_FRAME_PYTORCH) ? 1 : 0;
@@ -61,6 +67,8 @@ static uf_role role_from(unsigned traits)
         return UF_ROLE_OPTIMIZER;
     if (traits & UF_FRAME_BACKWARD)
         return UF_ROLE_GRADIENTS;
+    if (traits & UF_FRAME_KV_CACHE)
+        return UF_ROLE_KV_CACHE;
     if (traits & UF_FRAME_FORWARD)
         return UF_ROLE_ACTIVATIONS;
     return traits & UF_FRAME_LOADING ? UF_ROLE_PARAMETERS : UF_ROLE_OTHER;
@@ -131,6 +139,8 @@ static uf_status add_stack(uf_origins *origins, uf_stack stack)
     for (size_t i = 0; i < stack.depth; i++) {
         unsigned traits = uf_traits_of(origins, &stack.frames[i]);
         int worth = worth_of(&stack.frames[i], traits, meaning.traits);
+        if (worth == WORTH_OF_THE_USERS && best == WORTH_OF_A_LIBRARY)
+            UF_TRY(add_frame_site(origins, &stack.frames[meaning.site_depth], &meaning.beneath));
         if (worth > best) {
             best = worth;
             meaning.site_depth = (uint32_t)i;
@@ -167,6 +177,18 @@ static uf_status find_model_openings(uf_origins *origins)
     return status;
 }
 
+static uf_status add_label(uf_origins *origins, const char *label)
+{
+    uf_label_meaning meaning = {.role = uf_role_named(label)};
+    UF_TRY(add_site(origins, label, "", &meaning.site));
+    origins->has_modules |= *label && meaning.role == UF_ROLE_OTHER;
+    char *module;
+    UF_TRY(uf_scope_module(label, &module));
+    uf_status status = add_site(origins, module, "", &meaning.module);
+    free(module);
+    return status == UF_OK ? uf_array_push(&origins->labels, meaning) : status;
+}
+
 uf_status uf_origins_init(uf_origins *origins, const uf_history *history)
 {
     *origins = (uf_origins){.history = history, .python_only = true};
@@ -175,12 +197,8 @@ uf_status uf_origins_init(uf_origins *origins, const uf_history *history)
         UF_TRY(add_stack(origins, uf_history_stack(history, id)));
     origins->python_only = origins->python_only && (origins->traits & UF_FRAME_PYTHON) &&
                            !(origins->traits & UF_FRAME_GRADIENT_NODE);
-    for (uint32_t id = 0; id == 0 || id < uf_history_label_limit(history); id++) {
-        const char *label = uf_history_label(history, id);
-        uf_label_meaning meaning = {.role = uf_role_named(label)};
-        UF_TRY(add_site(origins, label, "", &meaning.site));
-        UF_TRY(uf_array_push(&origins->labels, meaning));
-    }
+    for (uint32_t id = 0; id == 0 || id < uf_history_label_limit(history); id++)
+        UF_TRY(add_label(origins, uf_history_label(history, id)));
     return find_model_openings(origins);
 }
 
@@ -197,18 +215,31 @@ void uf_origins_destroy(uf_origins *origins)
 
 uf_role uf_role_of(const uf_origins *origins, const uf_live_block *block)
 {
+    const uf_stack_meaning *stack = &origins->stacks.items[block->origin.stack];
+    uf_role tagged = origins->labels.items[block->origin.tag].role;
+    /* A hook may step an optimizer, or gather the gradients of all ranks, inside that pass. */
+    if (tagged == UF_ROLE_BACKWARD &&
+        (stack->role == UF_ROLE_OPTIMIZER || (stack->traits & UF_FRAME_GRADIENT_SHARD)))
+        return stack->role;
     if (block->origin.tag)
-        return origins->labels.items[block->origin.tag].role;
+        return tagged;
     if (block->origin.stack == 0 && origins->python_only &&
         block->born >= origins->history->prologue)
         return UF_ROLE_GRADIENTS;
-    return origins->stacks.items[block->origin.stack].role;
+    return stack->role;
 }
 
 const char *uf_role_text(const uf_origins *origins, const uf_live_block *block)
 {
-    return block->origin.tag ? uf_history_label(origins->history, block->origin.tag)
-                             : uf_role_name(uf_role_of(origins, block));
+    uf_role role = uf_role_of(origins, block);
+    return role == UF_ROLE_OTHER && block->origin.tag
+               ? uf_history_label(origins->history, block->origin.tag)
+               : uf_role_name(role);
+}
+
+bool uf_modules_are_worth_showing(const uf_origins *origins)
+{
+    return origins->traits & UF_FRAME_PYTHON;
 }
 
 bool uf_runs_pytorch(const uf_origins *origins, const uf_device_facts *device)

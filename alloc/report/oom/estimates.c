@@ -47,7 +47,8 @@ static uint64_t peak_without(const uf_evidence *e, uint64_t saved)
 static uint64_t growing_with_batch(const uf_evidence *e)
 {
     const uint64_t *roles = e->by_role;
-    uint64_t activations = roles[UF_ROLE_ACTIVATIONS], state = roles[UF_ROLE_OPTIMIZER];
+    uint64_t activations = uf_plus(roles[UF_ROLE_ACTIVATIONS], roles[UF_ROLE_KV_CACHE]);
+    uint64_t state = roles[UF_ROLE_OPTIMIZER];
     if (!uf_is_known(e->kept) || (state && !activations))
         return activations;
     uint64_t fixed = e->kept;

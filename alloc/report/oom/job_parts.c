@@ -42,6 +42,8 @@ static void count_fresh(fresh_blocks *fresh, const uf_program *p, uf_role role, 
             return;
         }
     }
+    if (role == UF_ROLE_BACKWARD || role == UF_ROLE_KV_CACHE)
+        role = UF_ROLE_ACTIVATIONS; /* they too grow with the batch */
     fresh->by_role[role] = uf_plus(fresh->by_role[role], size);
 }
 

@@ -88,7 +88,7 @@ static bool guess_from_model(const uf_device_walk *walk, const uf_live_block *re
     uint64_t row = table.width * table.element;
     uf_role role = uf_role_of(walk->origins, request);
     bool like_parameter = role != UF_ROLE_ACTIVATIONS && role != UF_ROLE_WORKSPACE &&
-                          request->size % row == 0 &&
+                          role != UF_ROLE_KV_CACHE && request->size % row == 0 &&
                           oldest_parameter(walk, 1, request->size, request->size);
     uint64_t halves = count_of(request->size, 2 * table.vocabulary);
     if (!has_states_for(walk, halves / 2, table.width))

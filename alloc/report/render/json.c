@@ -62,6 +62,25 @@ static json_t *holders_json(const writer *w, const uf_holder_list *sites)
     return list;
 }
 
+static json_t *modules_json(const writer *w, const uf_holder_list *modules)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < modules->count && i < w->top; i++) {
+        const uf_holder *h = &modules->items[i];
+        list = uf_json_append(list, json_pack("{so so so so}", "module", site_json(w, h->site),
+                                              "role", TEXT(h->role), "bytes", NUMBER(h->bytes),
+                                              "blocks", NUMBER(h->blocks)));
+    }
+    return list;
+}
+
+static json_t *opened_json(const writer *w, const uf_holders *holders)
+{
+    return holders->opened ? json_pack("{so so}", "site", site_json(w, holders->opened), "holders",
+                                       holders_json(w, &holders->beneath))
+                           : json_null();
+}
+
 static json_t *gaps_json(const writer *w, const uf_layout *layout)
 {
     if (!layout->known)
@@ -87,14 +106,16 @@ static json_t *gaps_json(const writer *w, const uf_layout *layout)
 
 static json_t *memory_json(const writer *w, const uf_breakdown *breakdown)
 {
-    return json_pack(
-        "{so so so so so so so so so so so so}", "step", number_unless_zero(breakdown->step),
-        "time_ns", number_unless_zero(breakdown->time_ns), "live", NUMBER(breakdown->live),
-        "spilled", NUMBER(breakdown->spilled), "reserved", NUMBER(breakdown->reserved), "capacity",
-        NUMBER(breakdown->capacity), "total", NUMBER(breakdown->total), "outside",
-        NUMBER(breakdown->outside), "breakdown", breakdown_json(breakdown), "roles",
-        roles_json(w, &breakdown->holders.roles), "holders",
-        holders_json(w, &breakdown->holders.sites), "gaps", gaps_json(w, &breakdown->layout));
+    return json_pack("{so so so so so so so so so so so so so so}", "step",
+                     number_unless_zero(breakdown->step), "time_ns",
+                     number_unless_zero(breakdown->time_ns), "live", NUMBER(breakdown->live),
+                     "spilled", NUMBER(breakdown->spilled), "reserved", NUMBER(breakdown->reserved),
+                     "capacity", NUMBER(breakdown->capacity), "total", NUMBER(breakdown->total),
+                     "outside", NUMBER(breakdown->outside), "breakdown", breakdown_json(breakdown),
+                     "roles", roles_json(w, &breakdown->holders.roles), "holders",
+                     holders_json(w, &breakdown->holders.sites), "modules",
+                     modules_json(w, &breakdown->holders.modules), "opened",
+                     opened_json(w, &breakdown->holders), "gaps", gaps_json(w, &breakdown->layout));
 }
 
 static json_t *leaks_json(const writer *w, const uf_leak_list *leaks)

@@ -4,6 +4,7 @@
 #include "alloc/report/render/short_names.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 static uf_brief site_text(const uf_report_writer *p, uint32_t site)
@@ -133,19 +134,13 @@ void uf_write_memory(const uf_report_writer *p)
                           UF_SIZE(breakdown->awaiting_free));
 }
 
-void uf_write_holders(const uf_report_writer *p)
+static void list_holders(const uf_report_writer *p, const char *title, const uf_holder_list *list)
 {
-    const uf_holder_list *sites = &p->breakdown->holders.sites;
-    bool any_known = false;
-    for (size_t i = 0; i < sites->count; i++)
-        any_known = any_known || sites->items[i].site != UF_SITE_UNKNOWN;
-    if (!any_known)
-        return;
     uf_document_table(p->doc, "ccrrl");
-    uf_document_cells(p->doc, "Holders", "in", "live", "blocks", "role");
+    uf_document_cells(p->doc, title, "in", "live", "blocks", "role");
     uf_holder rest = {0};
-    for (size_t i = 0; i < sites->count; i++) {
-        const uf_holder *holder = &sites->items[i];
+    for (size_t i = 0; i < list->count; i++) {
+        const uf_holder *holder = &list->items[i];
         if (i < p->top) {
             uf_document_cells(p->doc, site_text(p, holder->site).text,
                               function_text(p, holder->site).text, UF_SIZE(holder->bytes),
@@ -156,10 +151,28 @@ void uf_write_holders(const uf_report_writer *p)
         }
     }
     if (rest.blocks) {
-        uf_document_cell(p->doc, "%s more", UF_NUMBER(sites->count - p->top));
+        uf_document_cell(p->doc, "%s more", UF_NUMBER(list->count - p->top));
         uf_document_cells(p->doc, "", UF_SIZE(rest.bytes), UF_NUMBER(rest.blocks), "");
     }
     uf_document_table_end(p->doc);
+}
+
+void uf_write_holders(const uf_report_writer *p)
+{
+    const uf_holders *holders = &p->breakdown->holders;
+    bool any_known = false;
+    for (size_t i = 0; i < holders->sites.count; i++)
+        any_known = any_known || holders->sites.items[i].site != UF_SITE_UNKNOWN;
+    if (!any_known)
+        return;
+    list_holders(p, "Holders", &holders->sites);
+    if (uf_modules_are_worth_showing(p->origins) && holders->modules.count) {
+        list_holders(p, "Modules", &holders->modules);
+    } else if (holders->opened) {
+        char title[sizeof "Beneath " + sizeof(uf_brief)];
+        snprintf(title, sizeof title, "Beneath %s", site_text(p, holders->opened).text);
+        list_holders(p, title, &holders->beneath);
+    }
 }
 
 static void say_gap_sizes(const uf_report_writer *p)

@@ -55,7 +55,7 @@ static bool is_permanent(const uf_device_walk *walk, const uf_live_block *block)
 {
     uf_role role = uf_role_of(walk->origins, block);
     return block->born < walk->steps.items[0].end && uf_state_block(&walk->state, block->id) &&
-           role != UF_ROLE_ACTIVATIONS && role != UF_ROLE_GRADIENTS;
+           !uf_role_is_of_a_pass(role);
 }
 
 static uf_status find_fixed_sizes(forecaster *f)

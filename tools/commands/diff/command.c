@@ -52,9 +52,10 @@ static int run(const cli_call *call)
 const cli_command cli_diff_command = {
     .name = "diff",
     .summary = "show what grew and shrank between two runs or two steps",
-    .description = "Compares live bytes by line and by role. A and B are each a recording, a "
-                   "PyTorch memory snapshot or a CSV trace, taken at its last OOM or else at its "
-                   "peak. Write FILE@MOMENT for another moment.\n\n" CLI_MOMENT_HELP,
+    .description =
+        "Compares live bytes by line, by module and by role. A and B are each a "
+        "recording, a PyTorch memory snapshot or a CSV trace, taken at its last OOM or else at its "
+        "peak. Write FILE@MOMENT for another moment.\n\n" CLI_MOMENT_HELP,
     .operands = "A B",
     .needs = "two files to compare, or two moments of one: run.db@10 run.db@20",
     .min_operands = 2,

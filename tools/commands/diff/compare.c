@@ -25,7 +25,8 @@ typedef UF_ARRAY(change) change_list;
 typedef struct {
     const uf_device_facts *device;
     const uf_breakdown *breakdowns[SIDES];
-    change_list roles, sites;
+    change_list roles, sites, modules;
+    bool shows_modules;
 } comparison;
 
 static int by_name(const void *a, const void *b)
@@ -90,20 +91,27 @@ static uf_status compare(const uf_findings *findings, const uf_device_findings *
         const uf_holders *holders = &c->breakdowns[side]->holders;
         UF_TRY(add_side(&c->roles, side, &holders->roles, NULL));
         UF_TRY(add_side(&c->sites, side, &holders->sites, &findings[side].origins));
+        UF_TRY(add_side(&c->modules, side, &holders->modules, &findings[side].origins));
     }
+    /* Against a snapshot, which has none, every module would seem to have grown from nothing. */
+    for (int side = 0; side < SIDES; side++)
+        if (!findings[side].origins.has_modules)
+            c->modules.count = 0;
+    c->shows_modules = uf_modules_are_worth_showing(&findings[AFTER].origins);
     settle(&c->roles);
     settle(&c->sites);
+    settle(&c->modules);
     return UF_OK;
 }
 
-static json_t *changes_json(const change_list *list, size_t top, unsigned flags)
+static json_t *changes_json(const change_list *list, const char *key, size_t top, unsigned flags)
 {
     json_t *rows = json_array();
     for (size_t i = 0; i < list->count && i < top; i++) {
         const change *c = &list->items[i];
         rows = uf_json_append(
             rows,
-            json_pack("{so* so so so sI sI}", "site", c->site ? uf_json_text(c->site, flags) : NULL,
+            json_pack("{so* so so so sI sI}", key, c->site ? uf_json_text(c->site, flags) : NULL,
                       "role", uf_json_text(c->role, flags), "before",
                       uf_json_number(c->bytes[BEFORE]), "after", uf_json_number(c->bytes[AFTER]),
                       "change", (json_int_t)(c->bytes[AFTER] - c->bytes[BEFORE]), "blocks_change",
@@ -121,11 +129,12 @@ static json_t *side_json(const uf_breakdown *breakdown)
 
 static json_t *comparison_json(const comparison *c, const uf_report_options *options)
 {
-    return json_pack(
-        "{si so so so so}", "device", c->device->ordinal, "before",
-        side_json(c->breakdowns[BEFORE]), "after", side_json(c->breakdowns[AFTER]), "roles",
-        changes_json(&c->roles, SIZE_MAX, options->flags), "sites",
-        changes_json(&c->sites, options->top ? options->top : SIZE_MAX, options->flags));
+    size_t top = options->top ? options->top : SIZE_MAX;
+    return json_pack("{si so so so so so}", "device", c->device->ordinal, "before",
+                     side_json(c->breakdowns[BEFORE]), "after", side_json(c->breakdowns[AFTER]),
+                     "roles", changes_json(&c->roles, "site", SIZE_MAX, options->flags), "sites",
+                     changes_json(&c->sites, "site", top, options->flags), "modules",
+                     changes_json(&c->modules, "module", top, options->flags));
 }
 
 static void add_figures(uf_document *doc, uint64_t before, uint64_t after)
@@ -138,13 +147,13 @@ static void add_figures(uf_document *doc, uint64_t before, uint64_t after)
                      UF_SIZE(uf_distance(before, after)));
 }
 
-static void list_sites(uf_document *doc, const change_list *sites, bool grown, size_t top)
+static void list_sites(uf_document *doc, const char *title, const change_list *sites, bool grown,
+                       size_t top)
 {
     size_t shown = 0, left_out = 0;
     uint64_t rest[SIDES] = {0};
     uf_document_table(doc, "clrrrr");
-    uf_document_cells(doc, grown ? "Grew" : "Shrank", "role", "before", "after", "change",
-                      "blocks");
+    uf_document_cells(doc, title, "role", "before", "after", "change", "blocks");
     for (size_t i = 0; i < sites->count; i++) {
         const change *c = &sites->items[i];
         if ((c->bytes[AFTER] >= c->bytes[BEFORE]) != grown)
@@ -189,9 +198,13 @@ static void write_comparison(uf_document *doc, const comparison *c, size_t top)
         add_figures(doc, before->reserved, after->reserved);
     }
     uf_document_table_end(doc);
-    list_sites(doc, &c->sites, true, top);
-    list_sites(doc, &c->sites, false, top);
-    if (c->sites.count == 0)
+    list_sites(doc, "Grew", &c->sites, true, top);
+    list_sites(doc, "Shrank", &c->sites, false, top);
+    if (c->shows_modules) {
+        list_sites(doc, "Modules that grew", &c->modules, true, top);
+        list_sites(doc, "Modules that shrank", &c->modules, false, top);
+    }
+    if (c->sites.count == 0 && c->modules.count == 0)
         uf_document_field(doc, "Same", "Every site holds as much as before.");
 }
 
@@ -233,6 +246,7 @@ static uf_status write_diff(const uf_findings *findings, const uf_report_options
             write_comparison(doc, &c, options->top ? options->top : DEFAULT_TOP);
         free(c.roles.items);
         free(c.sites.items);
+        free(c.modules.items);
     }
     return status;
 }
