@@ -17,6 +17,7 @@ from timelines import (
     failing_job,
     hostile_job,
     idle_recording,
+    layered_job,
     moments,
     spilling_job,
     stitching_rows,
@@ -260,6 +261,26 @@ def test_a_long_run_keeps_its_peaks_and_steps_gives_any_part(view, unfrag):
     assert (page.event(), page.totals()[0]) == (2199 * 403 + 17, 17 * (4096 + 512 * 2))
 
 
+def test_the_tree_of_modules_opens_filters_and_colours(view, unfrag, failed):
+    assert view(failed).page.locator("#by-module").is_hidden()
+    page = view(layered_job(unfrag))
+
+    def rows():
+        names = page.page.locator("#modules td:first-child > span > :last-child").all_inner_texts()
+        sizes = [size // MIB for size in page.exact("#modules td.number span")]
+        return list(zip(names, sizes, strict=True))
+
+    rest = [("attn.qkv", 24), ("head", 6), ("outside all modules", 50)]
+    assert rows() == [("model.layers.*", 118), ("mlp", 94), *rest]
+    page.click("[aria-label='Open model.layers.*.mlp']")
+    assert rows() == [("model.layers.*", 118), ("mlp", 94), ("up", 64), ("down", 30), *rest]
+    page.click("#modules button:text-is('up')")
+    assert page.holders() == [60 * MIB, 4 * MIB]
+    assert page.text("#clear") == "✕ Only model.layers.*.mlp.up"
+    page.show("by=module")
+    assert "model.layers.*.attn" in page.text("#legend")
+
+
 def test_markup_in_names_stays_text(view, unfrag):
     unfrag("import", hostile_job(unfrag.cwd / "job.pickle"), "-o", "<i>.db")
     with closing(sqlite3.connect(unfrag.cwd / "<i>.db")) as database, database:
@@ -268,7 +289,7 @@ def test_markup_in_names_stays_text(view, unfrag):
         database.execute("UPDATE recording SET command = ?", [HOSTILE])
     page = view("<i>.db")
     page.press("j")
-    for part in ("#block li", "#flame", "#command", "#holders"):
+    for part in ("#block li", "#flame", "#command", "#holders", "#modules"):
         assert HOSTILE in page.text(part)
     assert page.block()["Scope"] == HOSTILE
     assert page.page.locator("img, i").count() == 0

@@ -14,7 +14,7 @@ enum { MOST_RANKS = 16, CARD_COLUMNS = 320 };
 // clang-format off
 #define MODULES(X) \
     X(addresses) X(app) X(axis) X(block) X(controls) X(device) X(dom) \
-    X(flame) X(format) X(gestures) X(groups) X(holders) X(layout) X(overview) \
+    X(flame) X(format) X(gestures) X(groups) X(holders) X(layout) X(modules) X(overview) \
     X(pages) X(pane) X(payload) X(ranks) X(samples) X(travel) X(verdict) X(view)
 // clang-format on
 

@@ -124,11 +124,13 @@ static json_t *sites_json(const writer *w)
 static json_t *kind_json(writer *w, const chart_kind *kind)
 {
     const uf_history *history = w->run->history;
-    const char *role =
-        kind->origin.tag ? uf_history_label(history, kind->origin.tag) : uf_role_name(kind->role);
-    return json_pack("[IIIIo]", (json_int_t)kind->origin.stack,
-                     (json_int_t)uf_site_of(&w->run->findings.origins, kind->origin),
-                     (json_int_t)name_of(w, role),
+    const uf_origins *origins = &w->run->findings.origins;
+    const char *role = kind->origin.tag && kind->role == UF_ROLE_OTHER
+                           ? uf_history_label(history, kind->origin.tag)
+                           : uf_role_name(kind->role);
+    return json_pack("[IIIIIo]", (json_int_t)kind->origin.stack,
+                     (json_int_t)uf_site_of(origins, kind->origin),
+                     (json_int_t)uf_module_of(origins, kind->origin), (json_int_t)name_of(w, role),
                      (json_int_t)name_of(w, uf_history_label(history, kind->origin.scope)),
                      json_sprintf(kind->stream < 4096 ? "%" PRIu64 : "0x%" PRIx64, kind->stream));
 }

@@ -8,6 +8,7 @@ import { drawFlame } from "flame.js";
 import { count } from "format.js";
 import { chooseGroups } from "groups.js";
 import { drawHolders } from "holders.js";
+import { drawModules } from "modules.js";
 import { Pane } from "pane.js";
 import { readJob, readPayload } from "payload.js";
 import { drawJob, showJob } from "ranks.js";
@@ -100,8 +101,8 @@ function chosenDevice({ devices }) {
 
 /** @param {Pane[]} panes @param {import("view.js").View} choices */
 function draw(panes, choices) {
-  const { device, theme, by, search, stream, role, site, run, block, frames } = choices;
-  const looks = [device, theme, by, search, stream, role, site];
+  const { device, theme, by, search, stream, role, site, module, run, block, frames } = choices;
+  const looks = [device, theme, by, search, stream, role, site, module];
   const place = [device, panes[0].travel.cursor];
   if (outdated("groups", looks)) {
     const groups = chooseGroups(panes[0].device, choices);
@@ -121,6 +122,7 @@ function draw(panes, choices) {
   }
   if (outdated("holders", looks, place, run, view.sort, view.flip))
     drawHolders(active, active.matching);
+  if (outdated("modules", looks, place, run)) drawModules(active, active.matching);
   if (outdated("flame", looks, place, run, frames)) drawFlame(active, active.matching);
 }
 

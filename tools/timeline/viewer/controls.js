@@ -1,6 +1,7 @@
 // The toolbar, the legend and the keyboard.
 
 import { byId, faint, fill, link, make, swatch } from "dom.js";
+import { colouredBy } from "groups.js";
 import { NO_FILTERS, OVERALL, update, view } from "view.js";
 
 /** @typedef {import("pane.js").Pane} Pane @typedef {import("view.js").View} View */
@@ -102,6 +103,7 @@ export function connectControls(panes) {
   for (const key of ["search", "by", "stream", "role"])
     byId(key).oninput = () => update({ [key]: byId(key).value });
   byId("device").oninput = () => update({ ...OVERALL, device: Number(byId("device").value) });
+  byId("by-module-option").hidden = !device.data.kinds.some((kind) => kind.module);
   byId("clear").onclick = () => update(NO_FILTERS);
   byId("theme").onclick = toggleTheme;
   byId("peak").onclick = () => travel.toPeak();
@@ -127,9 +129,10 @@ export function drawControls(choices, panes) {
   }
   const { groups, groupOf, device } = panes[0];
   const only = device.data.kinds.find(({ site }) => site.name === choices.site);
-  const clear = fill(byId("clear"), only ? `✕ Only ${only.site.brief}` : "✕ Clear filters");
-  clear.hidden = !(choices.search || choices.stream || choices.role || choices.site);
-  const filter = choices.by === "site" ? "site" : "role";
+  const chosen = only ? only.site.brief : choices.module;
+  const clear = fill(byId("clear"), chosen ? `✕ Only ${chosen}` : "✕ Clear filters");
+  clear.hidden = !(choices.search || choices.stream || choices.role || choices.site || chosen);
+  const filter = colouredBy(choices);
   const entries = groups
     .filter((_, i) => groupOf.includes(i))
     .map(({ key, label, color }) =>

@@ -1,6 +1,7 @@
 // Which blocks match the search and the filters, and the colour of each.
 
 import { color } from "dom.js";
+import { pathsTo } from "modules.js";
 
 /**
  * @typedef {import("device.js").Device} Device
@@ -16,7 +17,9 @@ export const ROLES = new Map([
   ["parameters", PALETTE[0]],
   ["optimizer", PALETTE[1]],
   ["gradients", PALETTE[2]],
+  ["kv_cache", PALETTE[6]],
   ["activations", PALETTE[3]],
+  ["backward", PALETTE[5]],
   ["workspace", PALETTE[4]],
 ]);
 const SIZE = /(?:^|\s)([<>]=?|=)?\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?b?)|(b))?(?=\s|$)/g;
@@ -65,9 +68,16 @@ function matchingKinds(device, view, words) {
       (!view.role || kind.role === view.role) &&
       (!view.stream || kind.stream === view.stream) &&
       (!view.site || kind.site.name === view.site) &&
+      (!view.module || pathsTo(kind.scope).includes(view.module)) &&
       tests.every((test) => test(kind)),
   );
 }
+
+/** @param {View} view */
+export const colouredBy = ({ by }) => (by === "site" || by === "module" ? by : "role");
+
+/** @param {import("payload.js").Kind} kind @param {View} view */
+const keyOf = ({ site, module, role }, view) => ({ site: site.name, module, role }[colouredBy(view)]);
 
 /** @param {Device} device @returns {Group[]} */
 function roleGroups(device) {
@@ -83,26 +93,29 @@ function roleGroups(device) {
 }
 
 /**
- * Those that hold most at the peak and the OOM, the longest-lived lowest.
- * @param {Device} device
+ * The lines or modules that hold most at the peak and the OOM, the longest-lived lowest.
+ * @param {Device} device @param {View} view
  */
-function siteGroups(device) {
+function largestGroups(device, view) {
   const { size, born, freed } = device.blocks;
-  /** @type {Map<import("payload.js").Site, {bytes: number, area: number}>} */
+  /** @type {Map<string, {label: string, bytes: number, area: number}>} */
   const totals = new Map();
   for (const moment of [device.data.peakAt, device.focus]) {
     for (const block of device.liveAt(device.slotOf(moment))) {
-      const total = totals.get(device.kindOf(block).site) || { bytes: 0, area: 0 };
+      const kind = device.kindOf(block);
+      const key = keyOf(kind, view);
+      const label = view.by === "site" ? kind.site.brief : key;
+      const total = totals.get(key) || { label, bytes: 0, area: 0 };
       total.bytes += size[block];
       total.area += size[block] * (Math.min(freed[block], device.data.last + 1) - born[block]);
-      totals.set(device.kindOf(block).site, total);
+      if (key) totals.set(key, total);
     }
   }
   return [...totals]
     .sort(([, a], [, b]) => b.bytes - a.bytes)
     .slice(0, PALETTE.length)
     .sort(([, a], [, b]) => b.area / b.bytes - a.area / a.bytes)
-    .map(([site], i) => ({ key: site.name, label: site.brief, color: PALETTE[i] }));
+    .map(([key, { label }], i) => ({ key, label, color: PALETTE[i] }));
 }
 
 /**
@@ -111,9 +124,11 @@ function siteGroups(device) {
  * @param {Device} device @param {View} view @returns {Group[]}
  */
 export function chooseGroups(device, view) {
+  const by = colouredBy(view);
+  const rest = { site: "other lines", module: "other modules, or none", role: "other tags" }[by];
   return [
-    ...(view.by === "site" ? siteGroups(device) : roleGroups(device)),
-    { key: "", label: view.by === "site" ? "other lines" : "other tags", color: GREY },
+    ...(by === "role" ? roleGroups(device) : largestGroups(device, view)),
+    { key: "", label: rest, color: GREY },
     { key: "", label: "not matching", color: color("muted") },
   ];
 }
@@ -127,7 +142,7 @@ export function assignGroups(device, view, groups) {
   const unmatched = groups.length - 1;
   const matches = matchingKinds(device, view, words);
   const ofKind = device.data.kinds.map((kind, i) => {
-    const key = view.by === "site" ? kind.site.name : kind.role;
+    const key = keyOf(kind, view);
     const index = groups.findIndex((group) => group.key === key);
     return !matches[i] ? unmatched : index < 0 ? unmatched - 1 : index;
   });

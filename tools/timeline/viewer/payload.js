@@ -4,7 +4,8 @@
  * @typedef {{function: string, file: string, line: number, traits: number}} Frame
  * @typedef {{frames: Frame[], siteDepth: number}} Stack innermost first
  * @typedef {{name: string, brief: string, function: string}} Site
- * @typedef {{stack: Stack, site: Site, role: string, scope: string, stream: string}} Kind
+ * @typedef {{stack: Stack, site: Site, module: string, role: string, scope: string,
+ *   stream: string}} Kind `module` is "" outside all modules
  * @typedef {ReturnType<typeof readDevice>} DeviceData
  * @typedef {{caveat: ?string, command: ?string, cutShort: boolean, devices: DeviceData[]}} Run
  * @typedef {{name: string, partial: boolean, runs: Run[]}} Payload
@@ -66,13 +67,16 @@ function readDevice(words, column, { names, stacks, sites, report }) {
    */
   const facts = words;
   /** @type {Kind[]} */
-  const kinds = words.kinds.map((/** @type {any[]} */ [stack, site, role, scope, stream]) => ({
-    stack: stacks[stack],
-    site: sites[site],
-    role: names[role],
-    scope: names[scope],
-    stream,
-  }));
+  const kinds = words.kinds.map(
+    (/** @type {any[]} */ [stack, site, module, role, scope, stream]) => ({
+      stack: stacks[stack],
+      site: sites[site],
+      module: module ? sites[module].name : "",
+      role: names[role],
+      scope: names[scope],
+      stream,
+    }),
+  );
   return {
     ...facts,
     kinds,

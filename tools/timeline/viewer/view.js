@@ -8,11 +8,12 @@ const DEFAULTS = {
   at: -1, // the cursor
   low: 0, // the part of the address map in view
   high: 1,
-  by: "", // role or site
+  by: "", // role, site or module
   search: "",
   stream: "",
   role: "",
   site: "",
+  module: "", // a folded path, which takes in all below it
   run: 0, // of the chosen block
   block: 0, // its id
   sort: "bytes",
@@ -24,7 +25,7 @@ const DEFAULTS = {
 /** @typedef {typeof DEFAULTS} View */
 
 export const view = { ...DEFAULTS };
-export const NO_FILTERS = { search: "", stream: "", role: "", site: "" };
+export const NO_FILTERS = { search: "", stream: "", role: "", site: "", module: "" };
 
 /** What means nothing on another device or rank. */
 export const OVERALL = { ...NO_FILTERS, device: -1, from: -1, to: -1, at: -1, block: 0 };
