@@ -15,7 +15,7 @@ extern "C" void probe_detach()
 
 extern "C" uint64_t probe_fingerprint()
 {
-    return unfrag::PythonStack().fingerprint();
+    return unfrag::PythonStack().glance().fingerprint;
 }
 
 extern "C" const char *probe_frames()

@@ -329,7 +329,7 @@ def test_a_custom_functions_backward_has_both_its_lines(stacks):
 
 def test_reports_find_roles_and_lines_in_them(stacks, unfrag):
     (oom,) = unfrag.json("report", stacks.recording)["devices"][0]["ooms"]
-    assert (oom["site"], oom["role"]) == (f"{STACKS}:{line_of(STACKS, 'fails')}", "gradients")
+    assert (oom["site"], oom["role"]) == (f"{STACKS}:{line_of(STACKS, 'fails')}", "backward")
     holders = {(holder["site"], holder["role"]) for holder in oom["holders"]}
     for role in "parameters", "activations", "optimizer", "other":
         assert (f"{STACKS}:{line_of(STACKS, role)}", role) in holders

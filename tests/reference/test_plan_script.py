@@ -90,7 +90,8 @@ def test_late_peaks_and_a_card_that_is_too_small(unfrag):
     assert answer["peak_live"] == figure(whole, "whole peak") > figure(whole, "training peak")
     assert sum(answer["peak_by_role"].values()) == answer["peak_live"]
     kept_and_workspaces = pytest.approx(60 * 500 * 4096 * 4, abs=10 * MIB)
-    assert answer["peak_by_module"][0] == {"module": "Linear", "bytes": kept_and_workspaces}
+    largest = answer["peak_by_module"][0]
+    assert (largest["module"], largest["bytes"]) == ("Sequential.*", kept_and_workspaces)
     assert answer["oom"]["site"].startswith("<string>:")
 
     training, evaluation = answer["saw"]["loaders"]

@@ -3,7 +3,6 @@
 #include "alloc/base/error.h"
 #include "alloc/report/report.h"
 #include "tools/cli/output.h"
-#include "tools/commands/plan/modules.h"
 #include "tools/commands/plan/scratch.h"
 #include "tools/import/input.h"
 #include "tools/replay/all_devices.h"
@@ -102,7 +101,6 @@ static uf_status consider(const char *path, plan_answer *answer)
             continue;
         answer->peak_live = number_in(device, "peak_live");
         answer->peak_reserved = number_in(device, "peak_reserved");
-        answer->device = (uint8_t)i;
         json_decref(answer->peak);
         answer->peak = json_incref(json_object_get(device, "at"));
         snprintf(answer->recording.text, sizeof answer->recording.text, "%s", path);
@@ -144,8 +142,6 @@ uf_status plan_answer_find(const plan_rehearsal *rehearsal, uint64_t limit, plan
     uf_history *history;
     UF_TRY(input_open(out->recording.text, &history));
     uf_status status = find_needs(history, out);
-    if (status == UF_OK)
-        status = plan_modules_at_peak(history, out->device, out->peak_live, &out->modules);
     uf_history_close(history);
     return status;
 }
@@ -154,7 +150,6 @@ void plan_answer_destroy(plan_answer *answer)
 {
     free(answer->failure);
     json_decref(answer->peak);
-    json_decref(answer->modules);
     json_decref(answer->findings);
     *answer = (plan_answer){0};
 }

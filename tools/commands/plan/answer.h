@@ -24,8 +24,6 @@ typedef struct {
     bool partial;                      /* the recording lacks part of the run */
     char *failure;                     /* the report, where it does not fit */
     json_t *peak;                      /* the report's moment at the peak */
-    uint8_t device;                    /* of that peak, in the recording */
-    json_t *modules;                   /* plan_modules_at_peak() */
     json_t *findings;                  /* saw.json */
     plan_verdict cards[TR_CARDS][PLAN_ALLOCATORS];
 } plan_answer;

@@ -73,7 +73,8 @@ static uf_status print_json(const plan_answer *answer, uint64_t largest)
         answer->card.name, "largest", uf_json_number(largest), "needs", needs, "peak_by_role",
         roles, "peak", answer->peak, "cards", cards_json(answer), "oom",
         answer->failure ? json_loads(answer->failure, 0, NULL) : json_null());
-    plan = uf_json_with(plan, "peak_by_module", json_incref(answer->modules));
+    plan =
+        uf_json_with(plan, "peak_by_module", json_incref(json_object_get(answer->peak, "modules")));
     return cli_print_json(uf_json_merge(plan, json_incref(answer->findings)));
 }
 
@@ -129,7 +130,7 @@ static void show_peak(uf_document *doc, const plan_answer *answer)
                       limited ? UF_SIZE(answer->limit) : "",
                       is_too_close(answer) ? ", but that is too close to call" : "");
     show_shares(doc, NULL, json_object_get(answer->peak, "roles"), "role");
-    show_shares(doc, "Modules", answer->modules, "module");
+    show_shares(doc, "Modules", json_object_get(answer->peak, "modules"), "module");
     show_shares(doc, "Lines", json_object_get(answer->peak, "holders"), "site");
 }
 

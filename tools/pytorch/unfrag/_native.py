@@ -14,6 +14,7 @@ from . import _cache, _destination, _library, _sharing, _toolchain
 from ._base import Error, say
 from ._engine import Leak, Usage
 from ._library import AUTO
+from ._modules import ModuleNames
 from ._options import Options
 
 
@@ -34,7 +35,7 @@ class NativeEngine:
         self, torch: Any, options: Options, path: str, rank: _destination.Rank | None
     ) -> None:
         self.file: str | None = None
-        self._options = options
+        self._torch, self._options = torch, options
         self._device_count: int = torch._C._cuda_getDeviceCount()
         _library.check_driver()  # now, while PyTorch's allocator can still be kept
         self._adapter = load_adapter(torch)
@@ -80,12 +81,19 @@ class NativeEngine:
         )
         refusal = self._adapter.uf_torch_start(options)
         if refusal is None:
+            self._watch_modules()
             return
         if self._recorder and self.file:
             with contextlib.suppress(Error, OSError):
                 self._recorder.finish()
                 os.unlink(self.file)
         raise Error(refusal.decode(errors="replace"))
+
+    def _watch_modules(self) -> None:
+        try:
+            ModuleNames(self._torch, self._adapter)
+        except (Error, AttributeError) as error:
+            say(f"warning: blocks will have no modules: {error}")
 
     def attach(self) -> None:
         if self._options.observe:

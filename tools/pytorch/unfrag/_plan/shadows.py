@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from . import findings, libraries, modules, values, weights
+from . import findings, libraries, values, weights
 from .findings import progress
 from .values import is_float, known, storage_id
 
@@ -304,11 +304,6 @@ def run(op: Any, arguments: Any, keywords: Any) -> Any:
         return _shape_by_values(call)
     if call.unknown:
         _count_progress()
-    labelled = modules.enter()
-    try:
-        result = libraries.run(op, name, arguments, keywords)
-    finally:
-        if labelled:
-            modules.leave()
+    result = libraries.run(op, name, arguments, keywords)
     _follow(call, result)
     return result

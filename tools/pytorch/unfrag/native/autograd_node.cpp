@@ -5,9 +5,61 @@
 #else
 #include <torch/csrc/autograd/function.h>
 #endif
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+
+#include <algorithm>
+#include <vector>
 
 namespace unfrag
 {
+namespace
+{
+
+using torch::autograd::AccumulateGrad;
+using torch::autograd::Node;
+
+/* Between an operation and its weight lie a few nodes of one input, such as a transpose. */
+constexpr int MOST_NODES_BETWEEN = 3;
+
+/* PyTorch's allocator rounds the size of a failed request up to a multiple of this. */
+constexpr size_t ROUNDING = 512;
+
+size_t units_in(size_t bytes)
+{
+    return (bytes + ROUNDING - 1) / ROUNDING;
+}
+
+/* The gradients that a node is to make. A compiled model is one node with hundreds. */
+struct Awaited {
+    const Node *node;
+    uint64_t sequence;
+    std::vector<size_t> sizes; /* distinct, by units_in() */
+    bool is_whole;
+
+    void follow(const Node *next)
+    {
+        for (int left = MOST_NODES_BETWEEN; next && next->num_outputs() == 1 && left; left--)
+            next = next->next_edge(0).function.get();
+        if (!next || typeid(*next) != typeid(AccumulateGrad))
+            return;
+        const c10::TensorImpl &leaf =
+            *static_cast<const AccumulateGrad *>(next)->variable.unsafeGetTensorImpl();
+        if (leaf.is_python_dispatch() || leaf.has_symbolic_sizes_strides()) {
+            is_whole = false;
+        } else if (!leaf.grad().defined()) {
+            size_t size = units_in(static_cast<size_t>(leaf.numel()) * leaf.itemsize());
+            if (!has(size))
+                sizes.push_back(size);
+        }
+    }
+
+    bool has(size_t size) const
+    {
+        return std::find(sizes.begin(), sizes.end(), size) != sizes.end();
+    }
+};
+
+} // namespace
 
 RunningNode running_node()
 {
@@ -31,6 +83,25 @@ uint64_t autograd_thread()
 bool gradients_are_enabled()
 {
     return c10::GradMode::is_enabled();
+}
+
+std::optional<bool> may_become_a_gradient(size_t size)
+{
+    static thread_local Awaited awaited{};
+    const auto current = torch::autograd::get_current_node();
+    const Node &node = *current;
+    const uint64_t sequence = node.sequence_nr();
+    if (awaited.node != &node || awaited.sequence != sequence || sequence == NO_SEQUENCE) {
+        awaited.node = &node;
+        awaited.sequence = sequence;
+        awaited.sizes.clear();
+        awaited.is_whole = true;
+        if (node.next_edges().empty())
+            awaited.follow(&node);
+        for (const auto &edge : node.next_edges())
+            awaited.follow(edge.function.get());
+    }
+    return awaited.is_whole ? std::optional(awaited.has(units_in(size))) : std::nullopt;
 }
 
 } // namespace unfrag

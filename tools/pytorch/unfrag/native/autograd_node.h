@@ -2,7 +2,9 @@
 #ifndef UNFRAG_TORCH_AUTOGRAD_NODE_H
 #define UNFRAG_TORCH_AUTOGRAD_NODE_H
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <typeinfo>
 
 namespace unfrag
@@ -26,6 +28,11 @@ RunningNode running_node();
 uint64_t next_sequence();
 uint64_t autograd_thread();
 bool gradients_are_enabled();
+
+/* Whether the running node feeds a tensor of this many bytes that has no `.grad` yet, and so will
+ * keep what it is given. A temporary of the same size cannot be told from that. No answer where
+ * the node feeds a subclass of Tensor, whose size only Python knows. */
+std::optional<bool> may_become_a_gradient(size_t size);
 
 } // namespace unfrag
 

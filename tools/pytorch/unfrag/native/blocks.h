@@ -43,7 +43,7 @@ inline void *allocate_in_heap(DeviceIndex ordinal, size_t size, cudaStream_t str
 {
     uf_heap *heap = heaps().open(ordinal);
     Context context = history().context(RecordContext::STATE);
-    uf_callsite site = allocating_site();
+    uf_callsite site = allocating_site(size);
     void *block = nullptr;
     check(uf_try_alloc_at(heap, size, stream, site, &block));
     if (C10_UNLIKELY(!block)) {

@@ -2,6 +2,7 @@
 
 #include "autograd_node.h"
 #include "forward_sites.h"
+#include "module_names.h"
 #include "process.h"
 #include "python_stack.h"
 
@@ -10,6 +11,7 @@
 #include <atomic>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 
 namespace unfrag
@@ -25,6 +27,7 @@ struct Sites {
     std::unordered_map<uint64_t, uf_callsite> by_fingerprint;
     std::pair<uint64_t, uf_callsite> recent[1024]; /* in front of that, by a key's low bits */
     ForwardSites forward;
+    ModuleNames modules;
 };
 
 std::atomic<bool> taking_sites;
@@ -101,9 +104,8 @@ template <class Make> uf_callsite cached(uint64_t key, Make make)
     return recent.second;
 }
 
-uf_callsite site_of(const PythonStack &stack, const RunningNode &node)
+uf_callsite site_of(const PythonStack &stack, uint64_t key, const RunningNode &node)
 {
-    uint64_t key = stack.fingerprint();
     uf_callsite forward = 0;
     if (node.type) {
         forward = forward_site_of(immortal<Sites>().forward, node.number);
@@ -112,12 +114,42 @@ uf_callsite site_of(const PythonStack &stack, const RunningNode &node)
     return cached(key, [&] { return make_site(stack, node.type, forward); });
 }
 
-uf_callsite as_activations(uf_callsite site)
+/* Either label may be null. A label's address stands for its text. */
+uf_callsite labelled(uf_callsite site, const char *module, const char *tag)
 {
-    return cached(hash_with(UINT64_MAX, site), [&] {
-        (void)uf_callsite_make(nullptr, 0, site, "activations", &site);
+    if (!module && !tag)
+        return site;
+    uint64_t key = hash_with(hash_with(UINT64_MAX, site), reinterpret_cast<uintptr_t>(module));
+    return cached(hash_with(key, reinterpret_cast<uintptr_t>(tag)), [&] {
+        if (module)
+            (void)uf_callsite_scope(site, module, &site);
+        (void)uf_callsite_make(nullptr, 0, site, tag, &site);
         return site;
     });
+}
+
+/* It lets go of the stack while Python answers. */
+const char *running_module(std::optional<PythonStack> &stack, const PythonStack::Glance &seen)
+{
+    ModuleNames &modules = immortal<Sites>().modules;
+    if (const char *name = modules.known(seen))
+        return name;
+    if (modules.is_worth_asking(seen)) {
+        stack.reset();
+        auto took = ModuleNames::ask_python();
+        stack.emplace();
+        modules.note_answer(seen, took);
+    }
+    return modules.nearest(seen.innermost);
+}
+
+/* Of a block of the backward pass. One that a checkpoint makes again is left to its stack. */
+const char *backward_tag(size_t size, const char *module)
+{
+    if (module || gradients_are_enabled())
+        return nullptr;
+    std::optional<bool> is_gradient = may_become_a_gradient(size);
+    return !is_gradient ? nullptr : *is_gradient ? "gradients" : "backward";
 }
 
 } // namespace
@@ -131,26 +163,50 @@ void start_callsites()
                "CPython 3.9 to 3.15 with the GIL is known.");
 }
 
-uf_callsite allocating_site()
+bool watch_modules(const void *call_code, uf_torch_namer *namer)
+{
+    ModuleNames::namer = namer;
+    return !taking_sites || PythonStack::watch_method(call_code);
+}
+
+void name_module(const void *module, const char *name)
+{
+    if (in_forked_child)
+        return;
+    PythonStack lock;
+    ModuleNames &modules = immortal<Sites>().modules;
+    name ? modules.set(module, name) : modules.forget(module);
+}
+
+uf_callsite allocating_site(size_t size)
+{
+    if (!taking_sites)
+        return 0;
+    const RunningNode node = running_node();
+    std::optional<PythonStack> stack(std::in_place);
+    const PythonStack::Glance seen = stack->glance();
+    const char *module = seen.innermost ? running_module(stack, seen) : nullptr;
+    uf_callsite site = site_of(*stack, seen.fingerprint, node);
+    uint64_t next = next_sequence();
+    bool has_new_nodes = next != noted.sequence;
+    /* An operation's further results come from the same site, with no new node between. */
+    noted = {next, has_new_nodes || site == noted.site ? site : 0};
+    const char *tag = node.type                               ? backward_tag(size, module)
+                      : noted.site && gradients_are_enabled() ? "activations"
+                                                              : nullptr;
+    site = labelled(site, module, tag);
+    if (has_new_nodes)
+        immortal<Sites>().forward.note({autograd_thread(), next}, site);
+    return site;
+}
+
+uf_callsite freeing_site()
 {
     if (!taking_sites)
         return 0;
     const RunningNode node = running_node();
     PythonStack stack;
-    uf_callsite site = site_of(stack, node);
-    if (uint64_t next = next_sequence(); next != noted.sequence) {
-        immortal<Sites>().forward.note({autograd_thread(), next}, site);
-        noted = {next, site};
-    }
-    /* An operation's further results come from the same site, with no new node between. */
-    if (site != noted.site)
-        noted.site = 0;
-    return noted.site && !node.type && gradients_are_enabled() ? as_activations(site) : site;
-}
-
-uf_callsite freeing_site()
-{
-    return taking_sites ? site_of(PythonStack(), running_node()) : 0;
+    return site_of(stack, stack.glance().fingerprint, node);
 }
 
 } // namespace unfrag

@@ -71,7 +71,7 @@ class Observer
         observation.pool = number_of(pool);
         observation.size = size;
         observation.stream = stream;
-        observation.site = allocating_site();
+        observation.site = allocating_site(size);
         tell(ordinal, observation);
     }
 
@@ -125,7 +125,7 @@ class Observer
         };
         switch (entry.action_) {
         case Entry::ALLOC:
-            return as(UF_OBSERVED_ALLOC, allocating_site());
+            return as(UF_OBSERVED_ALLOC, allocating_site(entry.size_));
         case Entry::FREE_REQUESTED:
             return as(UF_OBSERVED_FREE_REQUESTED, heaps().is_recording() ? freeing_site() : 0);
         case Entry::FREE_COMPLETED:
@@ -143,7 +143,7 @@ class Observer
             observation.device_free = std::exchange(observation.address, 0);
             /* Nothing announces set_per_process_memory_fraction, so it is asked when it matters. */
             heaps().set_fraction(entry.device_, stock::get()->getMemoryFraction(entry.device_));
-            return as(UF_OBSERVED_OOM, allocating_site());
+            return as(UF_OBSERVED_OOM, allocating_site(entry.size_));
         default:
             return false;
         }

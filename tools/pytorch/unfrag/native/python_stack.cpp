@@ -55,6 +55,9 @@ constexpr Shape SHAPES[] = {
 /* The thread's pointer to its frames is searched for in this much of its state. */
 constexpr size_t THREAD_STATE_BYTES = 256;
 
+/* A frame's variables begin within this much of it. */
+constexpr size_t FRAME_HEADER_BYTES = 512;
+
 struct Names {
     std::string file, function;
 };
@@ -65,6 +68,8 @@ struct Interpreter {
     Shape shape{};
     size_t top = 0;                /* in a thread's state */
     size_t file = 0, function = 0; /* in a code object */
+    const char *method = nullptr;  /* the watched code */
+    size_t first_argument = 0;     /* in a frame */
     /* All code in any stack that frames() has given. Another may take the address of one that
      * dies, so each death starts a new era of fingerprints. */
     std::unordered_map<const char *, Names> known;
@@ -229,6 +234,11 @@ bool find_layout(Interpreter &python)
 
 } // namespace
 
+const char *class_name(const void *object)
+{
+    return field(field(static_cast<const char *>(object), OBJECT_TYPE), TYPE_NAME);
+}
+
 bool PythonStack::attach()
 {
     auto &python = immortal<Interpreter>();
@@ -251,6 +261,20 @@ void PythonStack::detach()
     python.attached = false;
 }
 
+bool PythonStack::watch_method(const void *code)
+{
+    auto &python = immortal<Interpreter>();
+    CarefulReader follow;
+    PythonStack stack;
+    for (size_t at = 0; at < FRAME_HEADER_BYTES; at += sizeof code)
+        if (untagged(follow(stack.innermost, at)) == code) {
+            python.method = static_cast<const char *>(code);
+            python.first_argument = at;
+            return true;
+        }
+    return false;
+}
+
 PythonStack::PythonStack() : lock(immortal<Interpreter>().mutex)
 {
     const auto &python = immortal<Interpreter>();
@@ -260,11 +284,12 @@ PythonStack::PythonStack() : lock(immortal<Interpreter>().mutex)
         innermost = field(innermost, python.shape.hop);
 }
 
-uint64_t PythonStack::fingerprint() const
+PythonStack::Glance PythonStack::glance() const
 {
     const auto &python = immortal<Interpreter>();
     const Shape shape = python.shape;
     uint64_t hash = hash_with(0, python.era);
+    const char *inner = nullptr, *outer = nullptr;
     size_t left = MOST_FRAMES;
     for (const char *frame = innermost; frame && left--; frame = field(frame, shape.previous)) {
         /* A pointer into the code names both the code and the place. */
@@ -273,8 +298,12 @@ uint64_t PythonStack::fingerprint() const
                              field<uint32_t>(frame, shape.position));
         else
             hash = hash_with(hash, field<uint64_t>(frame, shape.position));
+        if (python.method && untagged(field(frame, shape.code)) == python.method) {
+            outer = untagged(field(frame, python.first_argument));
+            inner = inner ? inner : outer;
+        }
     }
-    return hash;
+    return {hash, inner, outer};
 }
 
 std::vector<uf_frame> PythonStack::frames() const

@@ -22,6 +22,9 @@ inline uint64_t hash_with(uint64_t hash, uint64_t value)
     return static_cast<uint64_t>(product >> 64) ^ static_cast<uint64_t>(product);
 }
 
+/* The caller must keep the object alive, as a frame of its thread does. */
+const char *class_name(const void *object);
+
 /* It holds a process-wide lock for as long as it lives. */
 class PythonStack
 {
@@ -33,10 +36,19 @@ class PythonStack
     /* Stacks are empty from now on. The interpreter frees other threads' frames as it exits. */
     static void detach();
 
+    /* From now on a glance has the objects on which the method with this code is running. Call it
+     * after attach(), from a function whose first argument is that code. False: none was found. */
+    static bool watch_method(const void *code);
+
     PythonStack();
 
-    /* Equal only for equal stacks, but for the chance of 64 bits. It reads no text. */
-    uint64_t fingerprint() const;
+    struct Glance {
+        uint64_t fingerprint; /* equal only for equal stacks, but for the chance of 64 bits */
+        const void *innermost, *outermost; /* null outside the watched method */
+    };
+
+    /* It reads no text. */
+    Glance glance() const;
 
     /* Innermost first. The text lasts as long as this object. */
     std::vector<uf_frame> frames() const;

@@ -58,6 +58,22 @@ const char *uf_torch_start(const uf_heap_options *options)
     return refusal;
 }
 
+bool uf_torch_watch_modules(const void *call_code, uf_torch_namer *namer)
+{
+    return watch_modules(call_code, namer);
+}
+
+void uf_torch_name_module(const void *module, const char *path)
+{
+    /* Without host memory the module keeps the name of its class. */
+    (void)failure_of([&] { name_module(module, path); });
+}
+
+void uf_torch_forget_module(const void *module, const void * /*reference*/)
+{
+    name_module(module, nullptr);
+}
+
 const char *uf_torch_make_shareable(void *storage, bool gave_its_address)
 {
     return failure_of(

@@ -27,6 +27,19 @@ extern "C" {
  * time. Any other policy replaces the allocator: call it before that holds any memory. */
 UF_API const char *uf_torch_start(const uf_heap_options *options);
 
+/* Names the modules that a thread is running. It is called on another thread, while that waits. */
+typedef void uf_torch_namer(uint64_t thread);
+
+/* Gives blocks their module's path. Call it after uf_torch_start(), with the GIL, from a function
+ * whose first argument is `call_code`: the code of the method through which modules are called.
+ * Keep that alive. False means that this Python's frames do not show their arguments. */
+UF_API bool uf_torch_watch_modules(const void *call_code, uf_torch_namer *namer);
+
+/* A module that has been named must be forgotten before it is freed. The second serves as a weak
+ * reference's callback. */
+UF_API void uf_torch_name_module(const void *module, const char *path);
+UF_API void uf_torch_forget_module(const void *module, const void *reference);
+
 /* Call it before a c10::StorageImpl is shared with another process, with the GIL. Returns NULL, or
  * a message that says why the storage cannot be shared. One that `gave_its_address` may not move.
  */
