@@ -6,9 +6,11 @@
 #include "alloc/record/schema.h"
 #include "alloc/record/volume.h"
 
+#include <dirent.h>
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -93,6 +95,34 @@ int uf_file_mark_live(const uf_file_path *path)
     return log;
 }
 
+void uf_file_bar_writers(const uf_file_path *path)
+{
+    uf_file_path index = beside(path, "-shm");
+    unlink(index.text);
+    mkdir(index.text, 0777);
+}
+
+void uf_file_unbar_writers(const uf_file_path *path)
+{
+    rmdir(beside(path, "-shm").text);
+}
+
+bool uf_file_is_barred(const uf_file_path *path)
+{
+    int file = open(beside(path, "-shm").text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = file >= 0 ? fdopendir(file) : NULL;
+    if (!folder) {
+        if (file >= 0)
+            close(file);
+        return false;
+    }
+    bool is_empty = true;
+    for (const struct dirent *entry; is_empty && (entry = readdir(folder));)
+        is_empty = strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0;
+    closedir(folder);
+    return is_empty;
+}
+
 uf_writer_sign uf_file_find_writer(const uf_file_path *path)
 {
     int log = open(beside(path, "-wal").text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -171,7 +201,8 @@ static uf_status check_names(const char *name, const uf_file_path *path, bool ov
     for (size_t i = 0; i < UF_COUNT(side_files); i++) {
         uf_file_path side = beside(path, side_files[i].suffix);
         struct stat about;
-        if (lstat(side.text, &about) != 0)
+        if (lstat(side.text, &about) != 0 ||
+            (!side_files[i].holds_events && uf_file_is_barred(path)))
             continue;
         if (!S_ISREG(about.st_mode) || !is_sqlites(side.text, side_files[i].magic))
             return uf_fail(UF_INVALID,
@@ -199,7 +230,7 @@ uf_status uf_file_check(const char *name, bool overwrite)
 static void remove_side_files(const uf_file_path *path)
 {
     for (size_t i = 0; i < UF_COUNT(side_files); i++)
-        unlink(beside(path, side_files[i].suffix).text);
+        remove(beside(path, side_files[i].suffix).text);
 }
 
 uf_status uf_file_remove(const char *name)

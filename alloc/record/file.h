@@ -26,6 +26,13 @@ uint64_t uf_file_stamp(const uf_file_path *path);
  * ends. Gives -1 where there is no log. */
 int uf_file_mark_live(const uf_file_path *path);
 
+/* A client that sees no lock takes a live log for a leftover: it copies it into the database and
+ * deletes it. With an empty folder in the place of the log's shared index, SQLite can only read.
+ * That holds for root too, as permissions would not. */
+void uf_file_bar_writers(const uf_file_path *path);
+void uf_file_unbar_writers(const uf_file_path *path);
+bool uf_file_is_barred(const uf_file_path *path);
+
 typedef enum {
     UF_WRITER_UNSEEN,
     UF_WRITER_RECENT, /* no mark is seen, but locks may not reach here, and the log is fresh */

@@ -548,7 +548,9 @@ static uf_status check_file(const char *path, uf_file_path *located)
 static uf_status open_file(uf_reader *reader)
 {
     const uf_file_path *path = &reader->located;
-    uf_status status = open_database(reader, path, "mode=ro&readonly_shm=1", "");
+    /* Behind a bar, SQLite would read the whole log again for each batch of events. */
+    uf_status status =
+        uf_file_is_barred(path) ? UF_IO : open_database(reader, path, "mode=ro&readonly_shm=1", "");
     if (status != UF_IO)
         return status;
     /* Locks fail here, or there is no shared index, or the writer keeps the file to itself. */

@@ -569,11 +569,15 @@ static void open_live(uf_writer *writer)
 {
     const uf_file_path *path = &writer->file.final;
     sharing how = uf_volume_is_local(path->text) ? SHARED : LOCKED;
+    uf_file_unbar_writers(path);
     int code = open_database(writer, path, how);
     while (how != UNLOCKED && (code == SQLITE_IOERR || code == SQLITE_BUSY))
         code = open_database(writer, path, ++how);
-    if (check_sqlite(writer, code))
-        writer->live_mark = uf_file_mark_live(path);
+    if (!check_sqlite(writer, code))
+        return;
+    writer->live_mark = uf_file_mark_live(path);
+    if (how != SHARED)
+        uf_file_bar_writers(path);
 }
 
 static void create_schema(uf_writer *writer, const uf_writer_options *options)
@@ -684,11 +688,13 @@ uf_status uf_writer_finish(uf_writer *writer, bool complete)
     /* If the name is now another recording's, so is the log that SQLite would delete. */
     int moved = 0;
     sqlite3_file_control(writer->database, NULL, SQLITE_FCNTL_HAS_MOVED, &moved);
-    if (moved)
+    if (moved) {
         check(writer, uf_fail(UF_IO, "%s was moved, deleted or replaced while it was being written",
                               writer->name));
-    else
-        leave_log_mode(writer->database);
+        return outcome(writer);
+    }
+    leave_log_mode(writer->database);
+    uf_file_unbar_writers(&writer->file.final);
     return outcome(writer);
 }
 

@@ -1,12 +1,16 @@
 """Recording and reading on the file systems of clusters."""
 
+import os
+import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from long_jobs import NFS, SMALLEST_LIMIT, mount, record, running, wait_for
+from long_jobs import NFS, SMALLEST_LIMIT, mount, record, running, start, wait_for
 
 # As any SQLite client opens a file. Seeing no lock, it truncates the shared index.
 CLIENT = """
@@ -82,3 +86,56 @@ def test_a_job_on_a_network_drive_maps_no_file_that_a_client_could_truncate(buil
             client = [sys.executable, "-c", CLIENT, path]
             subprocess.run(client, env=mount(build, locks="local"), check=True)
         assert str(tmp_path) not in Path(f"/proc/{job.pid}/maps").read_text()
+
+
+# It closes its connection, which is when SQLite tidies a log away.
+TIDY_CLIENT = """
+import sqlite3, sys
+database = sqlite3.connect(sys.argv[1], timeout=0)
+try:
+    database.execute(sys.argv[2]).fetchall()
+except sqlite3.Error:
+    pass
+database.close()
+"""
+QUERIES = [
+    "SELECT count(*) FROM events",
+    "CREATE INDEX mine ON event_rows (size)",
+    "PRAGMA wal_checkpoint(TRUNCATE)",
+    "PRAGMA journal_mode = DELETE",
+]
+
+
+def run_clients(build, path):
+    for query in QUERIES:
+        client = [sys.executable, "-c", TIDY_CLIENT, path, query]
+        subprocess.run(client, env=mount(build, locks="local"), check=True)
+
+
+@pytest.mark.parametrize("writer", [{"type": NFS}, {"locks": "ENOSYS"}])
+def test_a_client_that_sees_no_lock_cannot_spoil_a_live_recording(unfrag, build, tmp_path, writer):
+    path = tmp_path / "run.db"
+    with running(build, path, "none", env=mount(build, **writer)) as job:
+        wait_for(lambda: steps_in(unfrag, "run.db"), job)
+        job.send_signal(signal.SIGSTOP)
+        os.waitpid(job.pid, os.WUNTRACED)
+        before = [file.read_bytes() for file in (path, tmp_path / "run.db-wal")]
+        run_clients(build, path)
+        after = [file.read_bytes() for file in tmp_path.glob("run.db*") if file.is_file()]
+        job.send_signal(signal.SIGCONT)
+    assert sorted(after) == sorted(before)
+    assert list(tmp_path.iterdir()) == [path]
+    assert not unfrag.json("report", "run.db")["cut_short"]
+
+
+def test_a_killed_job_on_a_network_drive_can_be_read_and_replaced(unfrag, build, tmp_path):
+    path = tmp_path / "run.db"
+    with start(build, path, "none", 0, env=mount(build, type=NFS)) as job:
+        wait_for(lambda: (tmp_path / "run.db-wal").exists() and steps_in(unfrag, "run.db"), job)
+        job.kill()
+    with closing(sqlite3.connect(path)) as database:
+        (steps,) = database.execute("SELECT count(*) FROM steps").fetchone()
+    assert steps == steps_in(unfrag, "run.db") > 0
+    unfrag("import", "run.db", "-o", "copy.db")
+    unfrag("import", "copy.db", "-o", "run.db", "--force")
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["copy.db", "run.db"]
