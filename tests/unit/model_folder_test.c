@@ -1,7 +1,11 @@
 #include "trainer/checkpoint/export.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "alloc/base/array.h"
@@ -217,6 +221,64 @@ static void a_save_replaces_the_model_and_nothing_else(void **state)
     assert_loads("m", small(TR_GPT_NEO));
 }
 
+static int renames_until_kill;
+static bool has_no_links;
+
+/* These three take the place of the C library's. */
+int renameat(int oldfd, const char *old, int newfd, const char *new)
+{
+    if (renames_until_kill && --renames_until_kill == 0)
+        _exit(1);
+    return (int)syscall(SYS_renameat2, oldfd, old, newfd, new, 0);
+}
+
+int rename(const char *old, const char *new)
+{
+    return renameat(AT_FDCWD, old, AT_FDCWD, new);
+}
+
+int symlinkat(const char *from, int tofd, const char *to)
+{
+    errno = EPERM;
+    return has_no_links ? -1 : (int)syscall(SYS_symlinkat, from, tofd, to);
+}
+
+static bool is_killed_while_saving(tr_config config, int renames)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        renames_until_kill = renames;
+        _exit(save("m", config, false) == UF_OK ? 0 : 2);
+    }
+    int ending;
+    assert_int_equal(waitpid(child, &ending, 0), child);
+    assert_true(WIFEXITED(ending) && WEXITSTATUS(ending) < 2);
+    return WEXITSTATUS(ending) == 1;
+}
+
+static void a_killed_save_leaves_one_model_or_the_other(void **state)
+{
+    (void)state;
+    int earlier = 0, later = 0;
+    for (bool killed = true; killed;) {
+        assert_works(save("m", small(TR_GPT2), false));
+        assert_string_equal(sandbox_list("m"), MODEL_FILES);
+        sandbox_write("m/special_tokens_map.json", "{}");
+        killed = is_killed_while_saving(small(TR_GPT_NEO), 1 + earlier + later);
+        bool is_earlier = tr_folder_has("m", "special_tokens_map.json");
+        assert_loads("m", small(is_earlier ? TR_GPT2 : TR_GPT_NEO));
+        assert_false(is_earlier && later);
+        *(is_earlier ? &earlier : &later) += 1;
+    }
+    assert_true(earlier > 5 && later > 5);
+
+    has_no_links = true;
+    assert_works(save("m", small(TR_GPT2), false));
+    has_no_links = false;
+    assert_string_equal(sandbox_list("m"), MODEL_FILES);
+    assert_loads("m", small(TR_GPT2));
+}
+
 static void a_prefix_brings_its_base_model(void **state)
 {
     (void)state;
@@ -254,6 +316,7 @@ int main(void)
         sandbox_test(missing_weights_are_explained),
         sandbox_test(the_output_is_checked_without_a_trace),
         sandbox_test(a_save_replaces_the_model_and_nothing_else),
+        sandbox_test(a_killed_save_leaves_one_model_or_the_other),
         sandbox_test(a_prefix_brings_its_base_model),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

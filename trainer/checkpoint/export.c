@@ -1,6 +1,7 @@
 #include "trainer/checkpoint/export.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,39 @@
 #include "alloc/base/array.h"
 #include "trainer/checkpoint/output_guard.h"
 #include "trainer/hub/hub.h"
+
+/* While a save replaces them, the folder's files are links into SHOWN, itself a link: first to
+ * EARLIER, and then to the stage. So one rename changes every file. */
+#define EARLIER TR_STAGE_FOLDER "/earlier"
+#define SHOWN TR_STAGE_FOLDER "/shown"
+
+enum { MOST_RESULT_FILES = 16 };
+
+typedef struct {
+    const char *items[MOST_RESULT_FILES];
+    size_t count;
+} name_list;
+
+static const name_list adapter_files = {{TR_ADAPTER_CONFIG_FILE, TR_ADAPTER_WEIGHTS_FILE}, 2};
+
+/* All that a model replaces. The config goes first, as it marks the other files as a model's. */
+static name_list model_files(void)
+{
+    name_list names = {{"config.json"}, 1};
+    for (const char *const *name = tr_tokenizer_files; *name; name++)
+        names.items[names.count++] = *name;
+    names.items[names.count++] = TR_WEIGHTS_FILE;
+    names.items[names.count++] = TR_ADAPTER_WEIGHTS_FILE;
+    names.items[names.count++] = TR_ADAPTER_CONFIG_FILE;
+    return names;
+}
+
+static bool is_link_into_stage(const char *path)
+{
+    char start[sizeof SHOWN];
+    return readlink(path, start, sizeof start) == sizeof start &&
+           memcmp(start, SHOWN "/", sizeof start) == 0;
+}
 
 /* ---- Before training ---- */
 
@@ -33,12 +67,9 @@ static uf_status spare_file(const char *folder, const char *name, const char *in
 
 uf_status tr_export_spares(const char *folder, const char *input, bool with_subfolders)
 {
-    static const char *const names[] = {TR_WEIGHTS_FILE, "config.json", TR_ADAPTER_WEIGHTS_FILE,
-                                        TR_ADAPTER_CONFIG_FILE};
-    for (size_t i = 0; i < UF_COUNT(names); i++)
-        UF_TRY(spare_file(folder, names[i], input, with_subfolders));
-    for (const char *const *name = tr_tokenizer_files; *name; name++)
-        UF_TRY(spare_file(folder, *name, input, with_subfolders));
+    name_list names = model_files();
+    for (size_t i = 0; i < names.count; i++)
+        UF_TRY(spare_file(folder, names.items[i], input, with_subfolders));
     return UF_OK;
 }
 
@@ -47,7 +78,8 @@ static uf_status check_name(const char *folder, const char *name, bool replaceab
     uf_path path;
     struct stat about;
     UF_TRY(tr_path_format(&path, "%s/%s", folder, name));
-    if (lstat(path.text, &about) == 0 && (!replaceable || S_ISDIR(about.st_mode)))
+    if (lstat(path.text, &about) == 0 && !is_link_into_stage(path.text) &&
+        (!replaceable || S_ISDIR(about.st_mode)))
         return uf_fail(UF_INVALID,
                        "its %s is no part of a model, and would be lost. Choose "
                        "another folder",
@@ -114,50 +146,95 @@ uf_status tr_export_check(const char *folder, uint64_t bytes)
 
 /* ---- Saving ---- */
 
+/* Moves a file from `source`, a folder within `folder`, to its place. One that `source` lacks is
+ * removed: it would be read as a part of the result. */
+static uf_status put_in_place(const char *folder, const char *source, const char *name)
+{
+    uf_path from, to;
+    UF_TRY(tr_path_format(&from, "%s/%s/%s", folder, source, name));
+    UF_TRY(tr_path_format(&to, "%s/%s", folder, name));
+    if (rename(from.text, to.text) == 0)
+        return UF_OK;
+    return errno == ENOENT ? tr_remove_file(folder, name)
+                           : uf_fail(UF_IO, "cannot write %s: %s", to.text, strerror(errno));
+}
+
+/* Turns each link into the file that it shows, and only then removes the stage. */
+static uf_status clear_stage(const char *folder)
+{
+    uf_path path;
+    name_list names = model_files();
+    for (size_t i = 0; i < names.count; i++) {
+        UF_TRY(tr_path_format(&path, "%s/%s", folder, names.items[i]));
+        if (is_link_into_stage(path.text))
+            UF_TRY(put_in_place(folder, SHOWN, names.items[i]));
+    }
+    uf_sync_folder(folder);
+    UF_TRY(tr_path_format(&path, "%s/" EARLIER, folder));
+    tr_remove_flat_folder(path.text);
+    UF_TRY(tr_path_format(&path, "%s/" TR_STAGE_FOLDER, folder));
+    tr_remove_flat_folder(path.text);
+    return UF_OK;
+}
+
 /* The files are made here first. The next save clears what a killed one left. */
 static uf_status open_stage(const char *folder, uf_path *stage)
 {
     UF_TRY(tr_export_check(folder, 0));
+    UF_TRY(clear_stage(folder));
     UF_TRY(tr_path_format(stage, "%s/" TR_STAGE_FOLDER, folder));
-    tr_remove_flat_folder(stage->text);
     return tr_make_folders(stage->text);
 }
 
-static uf_status close_stage(const char *folder, const uf_path *stage, uf_status status)
+/* Replaces `name`, within the open folder, with a link in one step. */
+static bool set_link(int folder, const char *name, const char *target)
 {
-    tr_remove_flat_folder(stage->text);
-    uf_sync_folder(folder);
-    return status;
+    static const char draft[] = TR_STAGE_FOLDER "/link";
+    return symlinkat(target, folder, draft) == 0 && renameat(folder, draft, folder, name) == 0;
 }
 
-/* A file that the new model lacks is removed: it would be read as a part of it. */
-static uf_status publish(const uf_path *stage, const char *folder, const char *name)
+/* What a reader finds under the name does not change. */
+static bool lead_through_stage(int folder, const char *name)
 {
-    if (!tr_folder_has(stage->text, name))
-        return tr_remove_file(folder, name);
-    uf_path from, to;
-    UF_TRY(tr_path_format(&from, "%s/%s", stage->text, name));
-    UF_TRY(tr_path_format(&to, "%s/%s", folder, name));
-    if (rename(from.text, to.text) != 0)
-        return uf_fail(UF_IO, "cannot write %s: %s", to.text, strerror(errno));
+    uf_path earlier, shown;
+    snprintf(earlier.text, sizeof earlier.text, EARLIER "/%s", name);
+    snprintf(shown.text, sizeof shown.text, SHOWN "/%s", name);
+    return (linkat(folder, name, folder, earlier.text, AT_SYMLINK_FOLLOW) == 0 ||
+            errno == ENOENT) &&
+           set_link(folder, name, shown.text);
+}
+
+/* False, with the earlier files still shown, where the file system lacks either kind of link. */
+static bool switch_at_once(const char *path, const name_list *names)
+{
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return false;
+    bool works = mkdirat(folder, EARLIER, 0777) == 0 && set_link(folder, SHOWN, "earlier");
+    for (size_t i = 0; works && i < names->count; i++)
+        works = lead_through_stage(folder, names->items[i]);
+    fsync(folder);
+    works = works && set_link(folder, SHOWN, ".");
+    close(folder);
+    return works;
+}
+
+static uf_status publish(const char *folder, const name_list *names)
+{
+    if (switch_at_once(folder, names))
+        return UF_OK;
+    for (size_t i = 0; i < names->count; i++)
+        UF_TRY(put_in_place(folder, TR_STAGE_FOLDER, names->items[i]));
     return UF_OK;
 }
 
-/* The config goes first, as it marks the other files as a model's. */
-static uf_status publish_model(const uf_path *stage, const char *folder)
+/* Publishes these files if `status` is UF_OK. Gives the first failure. */
+static uf_status close_stage(const char *folder, name_list names, uf_status status)
 {
-    UF_TRY(publish(stage, folder, "config.json"));
-    for (const char *const *name = tr_tokenizer_files; *name; name++)
-        UF_TRY(publish(stage, folder, *name));
-    UF_TRY(publish(stage, folder, TR_WEIGHTS_FILE));
-    UF_TRY(publish(stage, folder, TR_ADAPTER_WEIGHTS_FILE));
-    return publish(stage, folder, TR_ADAPTER_CONFIG_FILE);
-}
-
-static uf_status publish_adapter(const uf_path *stage, const char *folder)
-{
-    UF_TRY(publish(stage, folder, TR_ADAPTER_CONFIG_FILE));
-    return publish(stage, folder, TR_ADAPTER_WEIGHTS_FILE);
+    if (status == UF_OK)
+        status = publish(folder, &names);
+    uf_status cleared = clear_stage(folder);
+    return status == UF_OK ? cleared : status;
 }
 
 uf_status tr_export_model(const char *folder, const tr_config *config,
@@ -170,9 +247,7 @@ uf_status tr_export_model(const char *folder, const tr_config *config,
         status = tr_config_save(config, tr_tokenizer_end_of_text(tokenizer), stage.text);
     if (status == UF_OK)
         status = tr_tokenizer_save(tokenizer, stage.text);
-    if (status == UF_OK)
-        status = publish_model(&stage, folder);
-    return close_stage(folder, &stage, status);
+    return close_stage(folder, model_files(), status);
 }
 
 uf_status tr_export_prefix(const char *folder, const tr_pretrained *base, const tr_prefix *prefix,
@@ -181,9 +256,7 @@ uf_status tr_export_prefix(const char *folder, const tr_pretrained *base, const 
     uf_path stage;
     UF_TRY(open_stage(folder, &stage));
     uf_status status = tr_prefix_save(stage.text, base->name, &base->config, prefix, width);
-    if (status == UF_OK)
-        status = publish_adapter(&stage, folder);
-    return close_stage(folder, &stage, status);
+    return close_stage(folder, adapter_files, status);
 }
 
 uf_status tr_export_lora(const char *folder, const tr_pretrained *base, const tr_lora_source *lora)
@@ -191,9 +264,7 @@ uf_status tr_export_lora(const char *folder, const tr_pretrained *base, const tr
     uf_path stage;
     UF_TRY(open_stage(folder, &stage));
     uf_status status = tr_lora_save(stage.text, base->name, &base->config, lora);
-    if (status == UF_OK)
-        status = publish_adapter(&stage, folder);
-    return close_stage(folder, &stage, status);
+    return close_stage(folder, adapter_files, status);
 }
 
 typedef struct {

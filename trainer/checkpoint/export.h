@@ -1,7 +1,8 @@
 /* export.h: saving a result as a folder that transformers or peft loads.
  *
- * The files are written beside their final place and then renamed, so a failed or killed save
- * leaves the earlier model loadable. A save replaces only what an earlier save wrote.
+ * The files are written beside their final place and then take it all at once, so a failed or
+ * killed save leaves the earlier model or the new one, whole. A save replaces only what an earlier
+ * save wrote.
  */
 #ifndef TR_CHECKPOINT_EXPORT_H
 #define TR_CHECKPOINT_EXPORT_H
