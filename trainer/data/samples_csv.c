@@ -150,17 +150,42 @@ typedef struct {
     size_t first_line;  /* of the first row that goes over several lines */
     size_t lines;       /* in all such rows, apart from blank ones */
     size_t whole_lines; /* those that have as many cells as the header if quotes are text */
+    bool has_true_cell; /* one of those rows is unlike a run of rows that two quotes have joined */
     bool has_stray;     /* a quote outside quoted cells, which a writer that quotes never leaves */
 } quote_survey;
 
+/* The cells of a row, and which of the first 64 are numbers or have other text. */
+typedef struct {
+    size_t cells;
+    uint64_t numbers, words;
+} row_form;
+
+static row_form read_form(uf_csv_reader *in)
+{
+    row_form form = {0};
+    for (in->row_ended = false; !in->row_ended; form.cells++) {
+        uf_csv_cell cell = uf_csv_next(in);
+        bool is_number = !cell.quoted && strspn(cell.text, "0123456789+-.: ") >= cell.length;
+        if (form.cells < 64 && is_filled(cell))
+            *(is_number ? &form.numbers : &form.words) |= UINT64_C(1) << form.cells;
+    }
+    return form;
+}
+
+/* Rows that were joined begin and end with a whole one, and have numbers in the same columns. */
 static void survey_lines(const table *in, uf_csv_reader row, const char *end, quote_survey *survey)
 {
     survey->first_line = survey->first_line ? survey->first_line : row.line;
+    const char *start = row.at;
+    uf_csv_reader joined = row;
+    uint64_t numbers = read_form(&joined).numbers;
     for (row.quotes_are_text = true; row.at < end;) {
-        bool blank = row.at[strspn(row.at, " ")] == '\n';
-        bool whole = count_cells(&row) == in->width;
+        bool blank = row.at[strspn(row.at, " ")] == '\n', is_first = row.at == start;
+        row_form form = read_form(&row);
+        bool whole = form.cells == in->width;
         survey->lines += !blank;
         survey->whole_lines += !blank && whole;
+        survey->has_true_cell |= whole ? (form.words & numbers) != 0 : is_first || row.at >= end;
     }
 }
 
@@ -189,6 +214,7 @@ static uf_status settle_quotes(table *in)
     quote_survey survey = survey_quotes(in);
     bool is_tsv = in->width == 1 ? in->file->is_named_tsv : in->rows.separator == '\t';
     bool all_whole = survey.lines && survey.whole_lines == survey.lines && in->width > 1;
+    bool may_be_stray = is_tsv || survey.has_stray || (in->width > 1 && !survey.has_true_cell);
     if (survey.lines == 0) {
         in->rows.quotes_are_text = survey.has_stray && (is_tsv || in->width == 1);
     } else if (is_tsv && all_whole) {
@@ -196,7 +222,7 @@ static uf_status settle_quotes(table *in)
         uf_notify(in->file->listener,
                   "%s: quotes are read as text, since the one on line %zu would join whole rows",
                   in->file->path, survey.first_line);
-    } else if (2 * survey.whole_lines > survey.lines && (is_tsv || survey.has_stray)) {
+    } else if (2 * survey.whole_lines > survey.lines && may_be_stray) {
         return uf_fail(UF_INVALID,
                        "the quote on line %zu either is stray, or opens a cell of several lines "
                        "that look like rows. Save the table as JSON Lines, or with every cell in "
