@@ -79,10 +79,17 @@ uf_status uf_arena_open(uf_arena *arena, uf_heap *heap)
 
 /* ---- Mapping ---- */
 
-static void record_pages(const uf_arena *arena, uf_event_kind kind, uint64_t address, uint64_t size)
+/* The mapping of the handles from `order` on, as far as they are of one size. */
+static uf_event like_handles(const uf_arena *arena, uint64_t order, uint64_t end)
 {
-    uf_journal_record(&arena->heap->journal,
-                      (uf_event){.kind = kind, .address = address, .size = size});
+    const uf_handle *first = uf_arena_handle_at(arena, order);
+    uint64_t each = first->physical.size, size = each;
+    while (order + size < end && uf_arena_handle_at(arena, order + size)->physical.size == each)
+        size += each;
+    return (uf_event){.kind = UF_EVENT_PAGES_MAP,
+                      .address = first->address,
+                      .size = size,
+                      .handle_size = each > arena->page_size ? each : 0};
 }
 
 static void set_pages(uf_arena *arena, const uf_handle *range, uf_handle *handle)
@@ -117,7 +124,11 @@ uf_status uf_arena_map(uf_arena *arena, uf_span *absent, uf_owner *owner)
     arena->handle_count += count;
     band->mapped_bytes += size;
     uf_heap_add_reserved(heap, size);
-    record_pages(arena, UF_EVENT_PAGES_MAP, absent->address, size);
+    for (uint64_t at = absent->order, end = at + size; at < end;) {
+        uf_event mapped = like_handles(arena, at, end);
+        uf_journal_record(&heap->journal, mapped);
+        at += mapped.size;
+    }
     uf_span_free(&heap->span_slab, uf_span_carve(&heap->span_slab, absent, 0, size), owner);
     return UF_OK;
 }
@@ -186,7 +197,8 @@ static void give_back(uf_arena *arena, stretch whole)
     arena->handle_count -= count;
     band_at(arena, whole.order)->mapped_bytes -= size;
     heap->reserved -= size;
-    record_pages(arena, UF_EVENT_PAGES_UNMAP, address, size);
+    uf_journal_record(&heap->journal,
+                      (uf_event){.kind = UF_EVENT_PAGES_UNMAP, .address = address, .size = size});
 }
 
 void uf_arena_trim(uf_arena *arena, uf_handle_fn *unmap_aliases, void *context)
@@ -235,10 +247,11 @@ uf_status uf_arena_describe(const uf_arena *arena, uf_visit_fn *visit, void *con
     for (const uf_region *region = arena->heap->regions; region; region = region->next) {
         for (stretch at = next_mapped(arena, region, region->first->order); at.order < at.end;
              at = next_mapped(arena, region, at.end)) {
-            uf_event mapped = {.kind = UF_EVENT_PAGES_MAP,
-                               .address = uf_arena_handle_at(arena, at.order)->address,
-                               .size = at.end - at.order};
-            UF_TRY(visit(context, &mapped));
+            for (uint64_t order = at.order; order < at.end;) {
+                uf_event mapped = like_handles(arena, order, at.end);
+                UF_TRY(visit(context, &mapped));
+                order += mapped.size;
+            }
         }
     }
     return UF_OK;

@@ -23,7 +23,8 @@ typedef enum {
     UF_EVENT_SEGMENT_ALLOC = 6,
     UF_EVENT_SEGMENT_FREE = 7,
     /* address, size: new pages at their home address. These are intervals: neighbours join, and an
-     * unmap may take any part. Imported expandable segments also have stream and pool. */
+     * unmap may take any part. A heap's map has handle_size, and imported expandable segments have
+     * stream and pool. */
     UF_EVENT_PAGES_MAP = 8,
     UF_EVENT_PAGES_UNMAP = 9,
     /* address, size, home: a second mapping of a run of pages. It reserves no
@@ -52,8 +53,9 @@ typedef struct {
         uint32_t freeing_stack; /* of a free in a heap's journal, which keeps no times */
     };
     union {
-        uint64_t id;   /* of a block: from 1, rising, unique on its device */
-        uint64_t home; /* of a view: the address of the pages that it maps */
+        uint64_t id;          /* of a block: from 1, rising, unique on its device */
+        uint64_t home;        /* of a view: the address of the pages that it maps */
+        uint64_t handle_size; /* of pages: the unit that is lent and released; 0 for one page */
     };
     union {
         uint64_t address;

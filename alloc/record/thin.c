@@ -83,7 +83,8 @@ static uf_status place_piece(thinner *t, const uf_range *piece, size_t place)
     row.event.step = taken->event.step;
     row.event.address = piece->address;
     row.event.size = piece->size;
-    row.event.home = row.event.kind == UF_EVENT_VIEW_MAP ? piece->home : 0;
+    if (row.event.kind == UF_EVENT_VIEW_MAP)
+        row.event.home = piece->home;
     return uf_array_push(t->cut, row);
 }
 

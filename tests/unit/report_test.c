@@ -1,5 +1,6 @@
 /* uf_report() on live heaps, and the set of ranges under it. */
 #include "alloc/base/ranges.h"
+#include "tests/support/recordings.h"
 #include "tests/support/reports.h"
 #include "tools/standin/standin.h"
 
@@ -60,6 +61,42 @@ static void a_stitched_block_occupies_its_home_pages(void **state)
     assert_int_equal(part(report, "cached"), 2 * PAGE);
     json_decref(report);
     close_heap(heap);
+}
+
+static void free_pages_are_what_a_trim_gives_back(void **state)
+{
+    (void)state;
+    uint64_t seed = 5;
+    uf_heap_options options = heap_options(UF_DEVICE_DRY, UF_POLICY_STITCH, 80 * UF_GIB);
+    uf_recorder *recorder = record_to_file(&options);
+    uf_heap *heap = open_heap(options);
+    void *blocks[40] = {0};
+    for (int turn = 1; turn <= 400; turn++) {
+        void **block = &blocks[random_below(&seed, UF_COUNT(blocks))];
+        assert_ok(uf_free(heap, *block, NULL));
+        uint64_t size = 1 + random_below(&seed, (turn % 2 ? 9 : 150) * UF_MIB);
+        *block = turn % 3 ? must_alloc(heap, size, NULL) : NULL;
+        if (turn % 40)
+            continue;
+        assert_ok(uf_recorder_flush(recorder));
+        json_t *live = report_of(heap, UF_REPORT_NOW);
+        uf_history *history;
+        char *text;
+        assert_ok(uf_recording_open("run.db", &history));
+        assert_ok(uf_report_moment(
+            history, 0, &(uf_report_options){UF_REPORT_JSON, .at = {UF_AT_END, 0}}, &text));
+        json_t *recorded = json_loads(text, 0, NULL);
+        uint64_t before = stats_of(heap).reserved;
+        assert_ok(uf_trim(heap, NULL));
+        assert_int_equal(part(live, "cached"), before - stats_of(heap).reserved);
+        assert_int_equal(part(recorded, "cached"), part(live, "cached"));
+        json_decref(live);
+        json_decref(recorded);
+        uf_text_free(text);
+        uf_history_close(history);
+    }
+    close_heap(heap);
+    assert_ok(uf_recorder_close(recorder));
 }
 
 static void every_byte_is_accounted_for_after_random_use(void **state)
@@ -307,6 +344,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         UNDER_BOTH(an_oom_is_reported_as_of_its_moment),
         cmocka_unit_test(a_stitched_block_occupies_its_home_pages),
+        test_in_folder(free_pages_are_what_a_trim_gives_back),
         UNDER_BOTH(every_byte_is_accounted_for_after_random_use),
         UNDER_BOTH(a_private_pool_keeps_its_holes),
         cmocka_unit_test(a_plan_proves_the_verdict_unless_the_job_outgrew_it),

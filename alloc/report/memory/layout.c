@@ -7,6 +7,7 @@
 typedef struct {
     const uf_origins *origins;
     const uf_device_facts *device;
+    const uf_ranges *handles;
     uint64_t stream; /* memory that is kept for any other is of no use */
     uf_pin *pins;    /* by site */
     uf_layout *layout;
@@ -44,12 +45,20 @@ static uint64_t unit_of(const uf_range *range, const uf_device_facts *device)
     return range->size % PYTORCH_LARGE_PAGE ? PYTORCH_SMALL_PAGE : PYTORCH_LARGE_PAGE;
 }
 
-/* The bytes of gap `i` that are whole units. */
-static uint64_t releasable(const uf_occupancy *r, size_t i, uint64_t unit)
+/* The address, or the next edge up or down of the handle or other unit that it lies within. */
+static uint64_t edge_near(const sweep *s, const uf_range *range, uint64_t address, bool upward)
 {
-    uint64_t begin = uf_gap_begin(r, i) - r->range->address,
-             end = uf_gap_end(r, i) - r->range->address;
-    return uf_minus(end / unit, begin / unit + (begin % unit != 0)) * unit;
+    const uf_range *run = uf_ranges_find(s->handles, address, 1);
+    uint64_t unit = run ? run->born : unit_of(range, s->device);
+    uint64_t past = (address - (run ? run : range)->address) % unit;
+    return past && upward ? uf_plus(address, unit - past) : address - past;
+}
+
+/* The bytes of gap `i` that are whole units. */
+static uint64_t releasable(const sweep *s, const uf_occupancy *r, size_t i)
+{
+    return uf_minus(edge_near(s, r->range, uf_gap_end(r, i), false),
+                    edge_near(s, r->range, uf_gap_begin(r, i), true));
 }
 
 /* A gap is charged to the smaller block beside it: between 1 GiB of weights and a loss of 4 bytes,
@@ -77,7 +86,7 @@ static void count_gaps(const sweep *s, const uf_occupancy *r)
             layout->idle[r->range->pool ? UF_IDLE_PRIVATE_POOLS : UF_IDLE_OTHER_STREAM] += size;
             continue;
         }
-        uint64_t cached = r->count ? releasable(r, i, unit_of(r->range, s->device)) : size;
+        uint64_t cached = r->count ? releasable(s, r, i) : size;
         layout->idle[UF_IDLE_CACHED] += cached;
         layout->idle[UF_IDLE_PINNED] += size - cached;
         if (size == cached)
@@ -150,7 +159,8 @@ static uf_status read_occupancies(const uf_state *state, const uf_origins *origi
                                   uf_layout *layout)
 {
     const uf_live_block *request = options->request;
-    sweep s = {origins, options->device, request ? request->stream : 0, NULL, layout};
+    sweep s = {origins, options->device, &state->handles, request ? request->stream : 0,
+               NULL,    layout};
     if (!request)
         UF_TRY(find_main_stream(&state->reserved, &s.stream));
     UF_TRY(count_idle(&s, occupancies, state->live - state->spilled));

@@ -7,7 +7,7 @@
 /* The kinds of reserved memory that is not live. */
 typedef enum {
     UF_IDLE_ROUNDING,      /* inside blocks, beyond what was asked for */
-    UF_IDLE_PINNED,        /* shares a segment or a page with a live block */
+    UF_IDLE_PINNED,        /* shares a segment, a handle or a page with a live block */
     UF_IDLE_CACHED,        /* whole segments or pages, which a trim gives back */
     UF_IDLE_OTHER_STREAM,  /* free, but kept for another stream */
     UF_IDLE_PRIVATE_POOLS, /* free, but kept for a CUDA graph or another private pool */

@@ -78,10 +78,14 @@ uf_status uf_state_apply(uf_state *state, const uf_event *event, uint64_t positi
         return UF_OK;
     case UF_EVENT_SEGMENT_ALLOC:
     case UF_EVENT_PAGES_MAP:
+        if (event->handle_size)
+            UF_TRY(uf_ranges_add(&state->handles, (uf_range){event->address, event->size,
+                                                             .born = event->handle_size}));
         return uf_ranges_join(&state->reserved, uf_range_of(event));
     case UF_EVENT_SEGMENT_FREE:
     case UF_EVENT_PAGES_UNMAP:
         UF_TRY(uf_ranges_remove(&state->pooled, event->address, event->size));
+        UF_TRY(uf_ranges_remove(&state->handles, event->address, event->size));
         return uf_ranges_remove(&state->reserved, event->address, event->size);
     case UF_EVENT_VIEW_MAP:
         return uf_ranges_add(&state->views, uf_range_of(event));
@@ -99,6 +103,7 @@ void uf_state_destroy(uf_state *state)
     uf_table_destroy(&state->blocks);
     uf_ranges_destroy(&state->reserved);
     uf_ranges_destroy(&state->views);
+    uf_ranges_destroy(&state->handles);
     uf_ranges_destroy(&state->pooled);
     *state = (uf_state){0};
 }

@@ -23,9 +23,10 @@ typedef struct {
 typedef struct {
     UF_TABLE(uf_live_block) blocks; /* live, by id */
     uf_ranges reserved, views;
-    uf_ranges pooled; /* every address that a private pool has used, and so keeps */
-    uint64_t live;    /* as requested */
-    uint64_t spilled; /* of `live` */
+    uf_ranges handles; /* runs of those that have several pages; `born` is the size of each */
+    uf_ranges pooled;  /* every address that a private pool has used, and so keeps */
+    uint64_t live;     /* as requested */
+    uint64_t spilled;  /* of `live` */
 } uf_state;
 
 /* The block that an allocation, or a failed one, asks for. */

@@ -68,7 +68,7 @@ static void add_idle_rows(const ledger *l)
         top_pin = pin.text;
     }
     add_row(l, "rounding", idle[UF_IDLE_ROUNDING], 0, "");
-    add_row(l, breakdown->layout.paged ? "rest of used pages" : "gaps, pinned",
+    add_row(l, breakdown->layout.paged ? "beside live blocks" : "gaps, pinned",
             idle[UF_IDLE_PINNED], 0, top_pin);
     add_row(l, breakdown->layout.paged ? "free pages" : "cached, releasable", idle[UF_IDLE_CACHED],
             0, "");
@@ -184,8 +184,8 @@ static void say_gap_sizes(const uf_report_writer *p)
                 UF_PLURAL(layout->gaps));
     if (layout->paged)
         uf_text_add(&line,
-                    " Whole pages can be joined from anywhere; the unused parts of partly "
-                    "used pages, %s, cannot.",
+                    " Free pages can be joined from anywhere; the %s that shares a page or a "
+                    "handle with a live block cannot.",
                     UF_SIZE(layout->idle[UF_IDLE_PINNED]));
     else if (request > layout->largest_gap)
         uf_text_add(&line, " The largest is %s, %s too small.", UF_SIZE(layout->largest_gap),
