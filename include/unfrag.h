@@ -185,6 +185,25 @@ UF_API uf_status uf_trim(uf_heap *heap, uint64_t *released);
 /* Lets kernels on another GPU read and write all of this heap's blocks, present and future. */
 UF_API uf_status uf_peer_allow(uf_heap *heap, int ordinal);
 
+/* ---- Other processes ---- */
+
+/* Names a block to the other processes of this machine. Whoever has it can read and write the
+ * heap's memory. Send it as plain bytes. */
+typedef struct uf_share_token {
+    uint64_t socket, secret, address, block_id;
+} uf_share_token;
+
+/* The block stays where it is, and the first call starts a thread. Keep the block until the others
+ * have closed it, and order their work against yours. UF_UNAVAILABLE unless the stitch policy has
+ * placed it on a GPU. */
+UF_API uf_status uf_share(uf_heap *heap, const void *block, uf_share_token *out);
+
+/* Maps another heap's block for this heap's GPU, which must be the block's or a peer of it. */
+UF_API uf_status uf_shared_open(uf_heap *heap, const uf_share_token *token, void **out);
+
+/* Waits for the device and unmaps it. During a capture, that happens when the capture ends. */
+UF_API uf_status uf_shared_close(uf_heap *heap, void *block);
+
 /* ---- CUDA graphs ---- */
 
 /* A graph replays raw addresses, so what is allocated during its capture comes from a private

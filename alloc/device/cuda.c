@@ -135,6 +135,21 @@ static uf_status unmap(uf_device *device, uint64_t address, uint64_t size)
     return CALL(device, cuMemUnmap, address, size);
 }
 
+static uf_status export_handle(uf_device *device, uint64_t handle, int *file)
+{
+    return CALL(device, cuMemExportToShareableHandle, file, handle,
+                UF_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+}
+
+static uf_status import_handle(uf_device *device, int file, uint64_t *handle)
+{
+    uf_cu_handle made = 0;
+    UF_TRY(CALL(device, cuMemImportFromShareableHandle, &made, uf_pointer((uint64_t)file),
+                UF_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    *handle = made;
+    return UF_OK;
+}
+
 static uf_status alloc(uf_device *device, uint64_t size, uint64_t *address)
 {
     uf_cu_address start = 0;
@@ -307,6 +322,8 @@ static const uf_device_ops ops = {
     .map = map,
     .grant = grant,
     .unmap = unmap,
+    .export_handle = export_handle,
+    .import_handle = import_handle,
     .alloc = alloc,
     .free = free_plain,
     .alloc_host = alloc_host,
@@ -340,29 +357,42 @@ static const char *probe_pages(cuda_device *cuda)
     return NULL;
 }
 
-/* Network cards can register only memory that was created so. Some WSL2 drivers offer that and then
- * refuse to map it, so one page is tried first. */
-static void allow_rdma_if_it_works(cuda_device *cuda)
+static bool can_map_a_page(uf_device *device)
 {
-    uf_device *device = &cuda->device;
     uf_physical page = {.size = device->granularity};
     uint64_t address;
-    if (!has_attribute(cuda, UF_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) ||
-        uf_device_reserve(device, page.size, &address) != UF_OK)
-        return;
-    cuda->allocation.allocFlags.gpuDirectRDMACapable = 1;
-    if (uf_device_map_new(device, address, &page, 1) == UF_OK) {
+    if (uf_device_reserve(device, page.size, &address) != UF_OK)
+        return false;
+    bool works = uf_device_map_new(device, address, &page, 1) == UF_OK;
+    if (works) {
         uf_device_unmap(device, address, page.size, 1);
         uf_device_release(device, &page, 1);
-    } else {
-        cuda->allocation.allocFlags.gpuDirectRDMACapable = 0;
     }
     uf_device_unreserve(device, address, page.size);
+    return works;
+}
+
+/* Other processes and network cards can take only memory that was created for that. Some WSL2
+ * drivers offer such memory and then refuse to map it, so one page is tried first. */
+static void choose_kind_of_memory(cuda_device *cuda)
+{
+    uf_device *device = &cuda->device;
+    uf_cu_allocation *kind = &cuda->allocation;
+    kind->requestedHandleTypes = UF_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    if (!has_attribute(cuda, UF_CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) ||
+        !can_map_a_page(device)) {
+        kind->requestedHandleTypes = 0;
+        device->no_export = "the driver does not export memory from this GPU";
+    }
+    kind->allocFlags.gpuDirectRDMACapable = 1;
+    if (!has_attribute(cuda, UF_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) ||
+        !can_map_a_page(device))
+        kind->allocFlags.gpuDirectRDMACapable = 0;
     /* The heap's figures are its own, and a dry run's are the same. */
     device->calls = device->syncs = device->pages_mapped = device->not_resident = 0;
 }
 
-static uf_status start(cuda_device *cuda)
+static uf_status start(cuda_device *cuda, bool for_pages)
 {
     uf_device *device = &cuda->device;
     UF_TRY(uf_cuda_driver_load(&cuda->driver));
@@ -379,14 +409,14 @@ static uf_status start(cuda_device *cuda)
     UF_TRY(free_bytes(device, &device->available));
     device->headroom = uf_min(256 * UF_MIB, device->total / 16);
     device->no_pages = probe_pages(cuda);
-    if (!device->no_pages)
-        allow_rdma_if_it_works(cuda);
+    if (for_pages && !device->no_pages)
+        choose_kind_of_memory(cuda);
     if (!has_attribute(cuda, UF_CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING))
         device->no_host = "this GPU does not share the host's addresses";
     return UF_OK;
 }
 
-uf_status uf_device_open_cuda(int ordinal, uf_device **out)
+uf_status uf_device_open_cuda(int ordinal, bool for_pages, uf_device **out)
 {
     cuda_device *cuda = calloc(1, sizeof *cuda);
     if (!cuda)
@@ -399,7 +429,7 @@ uf_status uf_device_open_cuda(int ordinal, uf_device **out)
     cuda->access[0] = access_for(ordinal);
     cuda->allocation.type = UF_CU_MEM_ALLOCATION_TYPE_PINNED;
     cuda->allocation.location = cuda->access[0].location;
-    uf_status status = start(cuda);
+    uf_status status = start(cuda, for_pages);
     if (status != UF_OK) {
         close_cuda(&cuda->device);
         /* With no heap there is no report to go with UF_OUT_OF_MEMORY. */

@@ -26,8 +26,10 @@ typedef struct CUevent_st *uf_cu_event;
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                            \
     X(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 89)                                           \
     X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102)                                \
+    X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103)                        \
     X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 110)                            \
     X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                                            \
+    X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                                                 \
     X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                                              \
     X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                                       \
     X(CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0)                                                         \
@@ -112,6 +114,8 @@ struct uf_cu_access {
     X(cuMemAddressFree, (uf_cu_address, size_t))                                                   \
     X(cuMemCreate, (uf_cu_handle *, size_t, const uf_cu_allocation *, unsigned long long))         \
     X(cuMemRelease, (uf_cu_handle))                                                                \
+    X(cuMemExportToShareableHandle, (void *, uf_cu_handle, unsigned, unsigned long long))          \
+    X(cuMemImportFromShareableHandle, (uf_cu_handle *, void *, unsigned))                          \
     X(cuMemMap, (uf_cu_address, size_t, size_t, uf_cu_handle, unsigned long long))                 \
     X(cuMemSetAccess, (uf_cu_address, size_t, const uf_cu_access *, size_t))                       \
     X(cuMemUnmap, (uf_cu_address, size_t))

@@ -46,6 +46,10 @@ typedef struct {
     uf_status (*grant)(uf_device *device, uint64_t address, uint64_t size);
     uf_status (*unmap)(uf_device *device, uint64_t address, uint64_t size);
 
+    /* A handle, to and from a file descriptor that another process can be sent. May be NULL. */
+    uf_status (*export_handle)(uf_device *device, uint64_t handle, int *file);
+    uf_status (*import_handle)(uf_device *device, int file, uint64_t *handle);
+
     uf_status (*alloc)(uf_device *device, uint64_t size, uint64_t *address);
     uf_status (*free)(uf_device *device, uint64_t address, uint64_t size);
 
@@ -76,14 +80,15 @@ struct uf_device {
     uf_device_kind kind;
     int ordinal;
     char name[96];
-    uint64_t total;       /* or UF_UNKNOWN */
-    uint64_t available;   /* when it was opened, or UF_UNKNOWN */
-    uint64_t headroom;    /* the default */
-    uint64_t granularity; /* the smallest page */
-    uint64_t page_size;   /* the default, until the heap sets it */
-    const char *no_pages; /* why it cannot map pages, or NULL */
-    const char *no_host;  /* why it cannot reach host memory, or NULL */
-    bool evicts;          /* managed memory counts as used, yet makes way for an allocation */
+    uint64_t total;        /* or UF_UNKNOWN */
+    uint64_t available;    /* when it was opened, or UF_UNKNOWN */
+    uint64_t headroom;     /* the default */
+    uint64_t granularity;  /* the smallest page */
+    uint64_t page_size;    /* the default, until the heap sets it */
+    const char *no_pages;  /* why it cannot map pages, or NULL */
+    const char *no_host;   /* why it cannot reach host memory, or NULL */
+    const char *no_export; /* why a GPU's handles cannot be exported, or NULL */
+    bool evicts;           /* managed memory counts as used, yet makes way for an allocation */
 
     /* The heap sets these two. */
     uint64_t keep_free; /* no allocation may leave less */
@@ -99,7 +104,8 @@ struct uf_device {
     UF_ARRAY(uf_debt) debts;
 };
 
-uf_status uf_device_open_cuda(int ordinal, uf_device **out);
+/* Only `for_pages` does it take memory for a moment, to try what kind the driver can map. */
+uf_status uf_device_open_cuda(int ordinal, bool for_pages, uf_device **out);
 uf_status uf_device_open_host(uf_device **out);
 
 /* With a `clock`, an event passes UF_DRY_LAG ticks after it is recorded; without, at once. */

@@ -2,6 +2,7 @@
 #include "alloc/heap/heap.h"
 
 #include "alloc/base/text.h"
+#include "alloc/heap/sharing.h"
 #include "alloc/history/plan.h"
 #include "alloc/record/recorder.h"
 #include "alloc/record/stack.h"
@@ -43,7 +44,8 @@ static uf_status open_device(uf_heap *heap, const uf_heap_options *options, purp
         return UF_OK;
     }
     if (options->device != UF_DEVICE_HOST) {
-        uf_status status = uf_device_open_cuda(options->ordinal, &heap->device);
+        uf_status status = uf_device_open_cuda(options->ordinal,
+                                               options->policy == UF_POLICY_STITCH, &heap->device);
         if (status == UF_OK || options->device == UF_DEVICE_CUDA)
             return status;
         uf_notify(&heap->notifier, "using host memory: %s", uf_last_error());
@@ -156,6 +158,7 @@ static void destroy(uf_heap *heap)
     heap->journal.recorder = NULL;
     if (heap->policy)
         heap->policy->close(heap);
+    uf_imports_destroy(heap);
     uf_spill_close(heap);
     uf_observer_close(heap);
     uf_pools_destroy(heap);
@@ -209,6 +212,7 @@ void uf_heap_close(uf_heap *heap)
 {
     if (!heap || uf_forked_since(heap->generation))
         return;
+    uf_exporter_stop(heap);
     uf_notify_live_blocks(heap);
     /* A driver that refuses twice has lost the context, and its work with it. */
     if (!heap->observes && uf_device_synchronize(heap->device) != UF_OK)
@@ -328,6 +332,7 @@ static uf_status allow_peer(uf_heap *heap, int ordinal)
         return UF_OK;
     bool plain = heap->facts.placer == UF_PLACED_BY_CACHING;
     UF_TRY(device->ops->allow_peer(device, ordinal, plain));
+    UF_TRY(uf_imports_grant(heap));
     return plain ? UF_OK : heap->policy->describe(heap, grant, device);
 }
 

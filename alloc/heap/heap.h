@@ -123,6 +123,11 @@ struct uf_heap {
     uint64_t observed;            /* of `reserved`, what that allocator holds */
     uf_settled_fn *settled;       /* may be NULL */
 
+    struct uf_exporter *exporter; /* NULL until a block is shared */
+    uf_map imports;               /* other heaps' blocks, by their address here */
+    struct uf_import *closed_imports;
+    uint64_t imported_handles; /* mapped for those */
+
     uf_spill spill;
     uf_crisis crisis;
     struct {
@@ -230,6 +235,10 @@ void uf_heap_open_headroom(uf_heap *heap, bool open);
 uf_status uf_stitch_open(uf_heap *heap);
 uf_status uf_caching_open(uf_heap *heap);
 uf_status uf_observer_open(uf_heap *heap);
+
+/* stitch.c: the handle that holds a block's byte at `offset`, and where in the handle that is. */
+uf_physical uf_stitch_handle_in(const uf_heap *heap, const uf_block *block, uint64_t offset,
+                                uint64_t *offset_in_handle);
 
 /* observe.c */
 

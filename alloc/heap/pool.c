@@ -1,5 +1,5 @@
 /* Private pools for CUDA graphs. A pool is a set of owners whose holes nobody else may use. */
-#include "alloc/heap/heap.h"
+#include "alloc/heap/sharing.h"
 
 #include <stdlib.h>
 
@@ -141,7 +141,8 @@ static uf_status end(uf_heap *heap, uf_stream stream)
         heap->deferred = block->next;
         uf_block_retire(heap, block);
     }
-    /* A pool that cannot go now is tried again after the next capture. */
+    /* What cannot go now is tried again after the next capture. */
+    (void)uf_imports_collect(heap);
     for (uf_private_pool *pool = heap->pools, *next; pool && !heap->captures; pool = next) {
         next = pool->next;
         if (pool->doomed)

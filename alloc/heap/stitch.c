@@ -269,6 +269,19 @@ static uf_status check(uf_heap *heap)
     return uf_views_check(&state->views);
 }
 
+uf_physical uf_stitch_handle_in(const uf_heap *heap, const uf_block *block, uint64_t offset,
+                                uint64_t *offset_in_handle)
+{
+    /* A view's runs of pages are in the order of its addresses. */
+    const uf_span *home = block->span;
+    for (; offset >= home->size; home = home->link)
+        offset -= home->size;
+    const uf_handle *handle =
+        uf_arena_handle_at(&((const stitch *)heap->placement)->arena, home->order + offset);
+    *offset_in_handle = home->order + offset - handle->order;
+    return handle->physical;
+}
+
 static void close_stitch(uf_heap *heap)
 {
     stitch *state = heap->placement;

@@ -456,7 +456,7 @@ static uint64_t count_mapped(const uf_view *view)
 uf_status uf_views_check(const uf_views *views)
 {
     const uf_heap *heap = views->arena->heap;
-    uint64_t blocks = 0, cached = 0, mappings = views->arena->handle_count;
+    uint64_t blocks = 0, cached = 0, mappings = views->arena->handle_count + heap->imported_handles;
     UF_TRY(uf_visit_blocks(heap, check_block, &blocks));
     for (const uf_view *view = views->newest; view; view = view->older) {
         mappings += count_mapped(view);

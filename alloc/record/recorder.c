@@ -8,6 +8,7 @@
 
 #include "alloc/base/error.h"
 #include "alloc/base/fork.h"
+#include "alloc/base/thread.h"
 #include "alloc/history/intern.h"
 #include "alloc/history/plan.h"
 #include "alloc/record/batch.h"
@@ -15,7 +16,6 @@
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -242,22 +242,6 @@ static void *name_stacks(void *context)
 
 /* ---- Opening and closing ---- */
 
-/* The program's signal handlers never run on our threads. */
-static uf_status start_thread(uf_recorder *recorder, pthread_t *thread, void *(*body)(void *),
-                              const char *name)
-{
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, body, recorder);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error)
-        return uf_fail(UF_DRIVER, "cannot start the recorder's thread: %s", strerror(error));
-    pthread_setname_np(*thread, name);
-    return UF_OK;
-}
-
 /* Enter with the lock held. */
 static void join_threads(uf_recorder *recorder, int started)
 {
@@ -338,10 +322,11 @@ static uf_status start(uf_recorder *recorder)
 {
     pthread_mutex_lock(&recorder->lock);
     int started = 0;
-    uf_status status = start_thread(recorder, &recorder->writer_thread, write_batches, "uf-writer");
+    uf_status status =
+        uf_thread_start(&recorder->writer_thread, write_batches, recorder, "uf-writer");
     if (status == UF_OK) {
         started++;
-        status = start_thread(recorder, &recorder->namer_thread, name_stacks, "uf-namer");
+        status = uf_thread_start(&recorder->namer_thread, name_stacks, recorder, "uf-namer");
     }
     if (status == UF_OK) {
         started++;

@@ -44,7 +44,7 @@
     X(adapter, pytorch, 150,                                                                       \
       "a fine-tune under unfrag run has the stock allocator's losses; both timed")                 \
     X(adapter, pytorch_features, 110,                                                              \
-      "cudnn.benchmark, graphs, record_stream and peer copies, on views")                          \
+      "cudnn.benchmark, graphs, record_stream, sharing and peer copies, on views")                 \
     X(adapter, pytorch_spill, 110,                                                                 \
       "a fine-tune that spills to the host has the same losses and peak")                          \
     X(adapter, pytorch_nccl, 110, "two ranks' all_reduce on views")                                \

@@ -33,7 +33,7 @@ static const char *const REHEARSAL =
     "REHEARSAL on the stand-in driver: these results say nothing about any GPU.";
 
 static const char *const NOT_CHECKED[] = {
-    "IPC on views, and NCCL's registration of them in a graph",
+    "NCCL's registration of views in a graph",
     "alias reuse under Hopper's overlapped launches",
 };
 

@@ -199,13 +199,26 @@ def record_stream():
     return agree(copy, wide())
 
 
+def negate(rank, tensor):
+    tensor.copy_(-tensor.cpu())
+    cuda.synchronize()
+
+
+def sharing():
+    tensor = wide().cuda()
+    address = tensor.data_ptr()
+    torch.multiprocessing.spawn(negate, (tensor,))
+    return tensor.data_ptr() == address and agree(tensor, -wide())
+
+
 def peer_copies():
     return agree((wide().cuda(0).cuda(1) + 1).cuda(0), wide() + 1)
 
 
 def features():
     blocks = make_holes()
-    tests = [cudnn_benchmark, graphs, record_stream] + [peer_copies] * (cuda.device_count() > 1)
+    tests = [cudnn_benchmark, graphs, record_stream, sharing]
+    tests += [peer_copies] * (cuda.device_count() > 1)
     save(right={test.__name__: test() for test in tests} | {"other_blocks": undisturbed(blocks)})
 
 

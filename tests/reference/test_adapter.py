@@ -134,6 +134,41 @@ print([segment["is_expandable"] for segment in torch.cuda.memory_snapshot()])
     assert "peak 4.00 MiB" in result.stderr
 
 
+SHARES = """
+import torch, unfrag
+def add_one(tensors, starts_early):
+    if starts_early:
+        torch.cuda.init()
+    try:
+        tensor = tensors.get()
+        tensor.copy_(tensor.cpu() + 1)
+    except unfrag.Error as error:
+        print(error)
+if __name__ == "__main__":
+    unfrag.install(record=False)
+    context = torch.multiprocessing.get_context("spawn")
+    before, tensor, tensors = torch.ones(9).cuda(), torch.ones(2).cuda(), context.Queue()
+    for starts_early in False, True:
+        worker = context.Process(target=add_one, args=(tensors, starts_early))
+        worker.start()
+        tensors.put(tensor)
+        worker.join()
+        print(tensor.tolist(), before.cpu().sum().item(), flush=True)
+"""
+
+
+@pytest.mark.parametrize("no_vmm", [False, pytest.param(True, marks=pytest.mark.check_all)])
+def test_a_receiver_that_has_not_installed_unfrag_gets_it_or_is_told_to(tmp_path, no_vmm):
+    (script := tmp_path / "shares.py").write_text(SHARES)
+    result = pytorch.run(script, env={"PYTHONPATH": pytorch.BUILD / "python"}, no_vmm=no_vmm)
+    first, *later = result.stdout.splitlines()
+    assert first == "[2.0, 2.0] 9.0"
+    if no_vmm:  # CUDA's own handle, which any process can open
+        assert later == ["[3.0, 3.0] 9.0"]
+    else:
+        assert "Start this process with `unfrag run` too" in later[0]
+
+
 def test_another_packages_copy_of_the_runtime_compiles_nothing(tmp_path):
     """torchvision loads one."""
     (runtime,) = pytorch.python().parents[1].glob("lib/*/*/nvidia/cuda_runtime/lib/libcudart.so*")

@@ -168,8 +168,9 @@ static void a_hopeless_request_costs_one_probe(void **state)
     start_driver(config);
     uf_heap *heap = open_gpu(UF_POLICY_STITCH);
     another_process_takes(4 * UF_GIB);
+    uint64_t before = standin_calls("cuMemCreate");
     must_fail_to_alloc(heap, 22 * UF_GIB);
-    assert_int_equal(standin_calls("cuMemCreate"), 1);
+    assert_int_equal(standin_calls("cuMemCreate") - before, 1);
     close_heap(heap);
     stop_driver();
     (void)state;

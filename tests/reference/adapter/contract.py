@@ -293,18 +293,23 @@ def check_tensors_are_shared_with_another_process():
     tensors, done = context.Queue(), context.Queue()
     worker = context.Process(target=add_one, args=(tensors, done), daemon=True)
     worker.start()
-    for size in 8 * MIB, 160 * MIB:  # the card has no room for two of the second
+    for size in 8 * MIB, 160 * MIB:
         whole = empty(size).view(torch.int32)
         part = whole[-len(HOST) :]
         with cuda.stream(cuda.Stream()):
             part.copy_(HOST.pin_memory(), non_blocking=True)
             cuda.default_stream().wait_stream(cuda.current_stream())
+        address, exported, graph = part.data_ptr(), torch.from_dlpack(part), cuda.CUDAGraph()
+        with cuda.graph(graph):
+            copied = part.clone()
         for turn in 1, 2:
             tensors.put(part)
-            address = part.data_ptr()
             assert done.get(timeout=120) == cuda.get_allocator_backend()
             assert part.data_ptr() == address
-            assert whole[-len(HOST) :].cpu().equal(HOST + turn)
+            graph.replay()
+            for seen in whole[-len(HOST) :], exported, copied:
+                assert seen.cpu().equal(HOST + turn)
+        del seen, exported, copied, graph
         assert cuda.memory_allocated() == size
         del whole, part
     tensors.put(None)

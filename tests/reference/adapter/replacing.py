@@ -10,7 +10,6 @@ import threading
 import torch
 from checks import MIB, empty, error_of, expect, fill, run_all, standin
 from torch import cuda
-from torch.utils.dlpack import to_dlpack
 
 CAPACITY = 256 * MIB
 HOST = torch.arange(MIB, dtype=torch.int32)
@@ -442,58 +441,6 @@ def check_the_profiler_sees_allocations():
         held = empty(3 * MIB)
     (event,) = (event for event in profile.events() if event.name == "aten::empty")
     assert event.device_memory_usage == held.nbytes
-
-
-def _share(tensor):
-    """Exports it, and lets go as the receiver would."""
-    counter = tensor.untyped_storage()._share_cuda_()[4:6]
-    torch.UntypedStorage._release_ipc_counter_cuda(*counter)
-
-
-def check_a_tensor_that_a_graph_may_hold_is_not_moved():
-    old, graph = HOST.cuda(), cuda.CUDAGraph()
-    with cuda.graph(graph):
-        inside = old.clone()
-    assert "Share it before the capture" in error_of(old.untyped_storage()._share_cuda_)
-    graph.replay()
-    assert inside.cpu().equal(HOST)
-    new = HOST.cuda()
-    _share(new)
-    del graph
-    _share(old)
-    assert old.cpu().equal(new.cpu())
-
-
-def check_a_tensor_is_not_moved_while_dlpack_holds_it():
-    for export in to_dlpack, torch.Tensor.__dlpack__, torch.from_dlpack:
-        whole, other = HOST.cuda(), HOST.cuda()
-        held = export(whole[8:])
-        held = held if torch.is_tensor(held) else torch.from_dlpack(held)
-        unused = to_dlpack(whole)
-        del unused
-        assert "Share it before the export" in error_of(_share, whole)
-        _share(other)
-        assert held.data_ptr() == whole[8:].data_ptr()
-        del held
-        _share(whole)
-        held = torch.from_dlpack(whole)
-        _share(whole)
-        assert held.data_ptr() == whole.data_ptr()
-        assert held.cpu().equal(HOST)
-    assert torch.from_dlpack(HOST).equal(HOST)
-
-
-def check_a_tensor_that_gave_its_array_interface_is_not_moved():
-    whole, shared_first = HOST.cuda(), HOST.cuda()
-    address, _ = whole[:8].__cuda_array_interface__["data"]
-    gc.collect()
-    assert "Share it before the export" in error_of(_share, whole)
-    assert whole.data_ptr() == address
-    _share(shared_first)
-    address, _ = shared_first.__cuda_array_interface__["data"]
-    _share(shared_first)
-    assert shared_first.data_ptr() == address
-    assert not hasattr(HOST, "__cuda_array_interface__")
 
 
 def check_the_heap_makes_room_for_a_pool_and_for_a_capture():

@@ -33,6 +33,10 @@ def current_session() -> Session | None:
     return _session if _session and _session.pid == os.getpid() else None
 
 
+def is_wanted() -> bool:
+    return _wanted is not None
+
+
 def active_session() -> Session:
     session = current_session()
     if session:

@@ -87,6 +87,13 @@ memory *memory_pin(uint64_t size)
     return memory_new(-1, size);
 }
 
+memory *memory_import(int device, uint64_t size)
+{
+    memory *made = memory_new(device, size);
+    made->imported = true;
+    return made;
+}
+
 void memory_publish(memory *self)
 {
     self->handle = table_add(&handles, self);
@@ -103,7 +110,7 @@ memory *memory_find(CUmemGenericAllocationHandle handle)
 static void memory_destroy(void *object)
 {
     memory *self = object;
-    if (self->device >= 0)
+    if (self->device >= 0 && !self->imported)
         space.used[self->device] -= self->size;
     if (self->bytes)
         munmap(self->bytes, self->size);
@@ -131,6 +138,26 @@ unsigned char *memory_bytes(memory *self, bool poison)
             memset(self->bytes, POISON, self->size);
     }
     return self->bytes;
+}
+
+CUresult memory_adopt_file(memory *self, int file)
+{
+    void *mapped = mmap(memory_bytes(self, false), self->size, PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_FIXED, file, 0);
+    return mapped == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+CUresult memory_move_to_file(memory *self)
+{
+    if (self->file)
+        return CUDA_SUCCESS;
+    int file = memfd_create("stand-in", MFD_CLOEXEC);
+    ssize_t size = (ssize_t)self->size;
+    if (file < 0 || ftruncate(file, size) ||
+        (!standin_now.no_bytes && write(file, memory_bytes(self, true), size) != size))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    self->file = file;
+    return memory_adopt_file(self, file);
 }
 
 /* ---- Regions ---- */
@@ -313,12 +340,14 @@ static unsigned char *place_in_window(const mapping *self)
 
 void mapping_show(mapping *self)
 {
-    if (self->in_window || self->home->kind == REGION_PINNED)
+    bool is_in_file = self->backing->file != 0;
+    if ((self->in_window && self->shows_file == is_in_file) || self->home->kind == REGION_PINNED)
         return;
     /* With an old size of 0, mremap maps the same shared pages a second time. */
     checked_map(mremap(memory_bytes(self->backing, true), 0, self->backing->size,
                        MREMAP_MAYMOVE | MREMAP_FIXED, place_in_window(self)));
     self->in_window = true;
+    self->shows_file = is_in_file;
 }
 
 void mapping_destroy(mapping *self)

@@ -25,7 +25,8 @@ typedef struct {
     int device; /* -1 for pinned host memory */
     uint64_t size;
     void *handle; /* from cuMemCreate */
-    bool rdma;
+    bool rdma, exportable;
+    bool imported; /* its owner's process is charged for it */
     uint64_t references, mappings;
     unsigned char *bytes;
     int file;         /* that holds the bytes once another process may open them; else 0 */
@@ -55,7 +56,7 @@ struct mapping {
     memory *backing;
     unsigned readers, writers; /* a bit for each device */
     uint64_t stamp;            /* of its making */
-    bool in_window;
+    bool in_window, shows_file;
 };
 
 uint64_t memory_used_bytes(int device);
@@ -63,6 +64,7 @@ uint64_t memory_used_bytes(int device);
 /* Charges the device, or gives the configured code of a full card. It starts with no reference. */
 CUresult memory_create(int device, uint64_t size, memory **out);
 memory *memory_pin(uint64_t size);
+memory *memory_import(int device, uint64_t size);
 
 /* Gives the memory a handle, and one reference. */
 void memory_publish(memory *self);
@@ -73,6 +75,12 @@ void memory_collect(memory *self);
 
 /* Fresh bytes are poisoned, unless the first to ask wants only a few of them. */
 unsigned char *memory_bytes(memory *self, bool poison);
+
+/* Moves the bytes to `file`, a file in memory that another process can map, unless they are there.
+ */
+CUresult memory_move_to_file(memory *self);
+/* Makes those of a fresh memory another process's. */
+CUresult memory_adopt_file(memory *self, int file);
 
 uint64_t memory_free_bytes(int device);
 

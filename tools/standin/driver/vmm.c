@@ -3,7 +3,9 @@
 #include "tools/standin/driver/context.h"
 #include "tools/standin/driver/table.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { VMM = CALL_CONTEXT | CALL_UNSAFE | CALL_VMM };
@@ -88,9 +90,40 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     TRY(check_properties(properties));
     TRY(memory_create(properties->location.id, size, &made));
     made->rdma = properties->allocFlags.gpuDirectRDMACapable;
+    made->exportable = properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
     memory_publish(made);
     *handle = (uintptr_t)made->handle;
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags)
+{
+    ENTER(VMM);
+    memory *self = memory_find(handle);
+    REQUIRE_VALUE(flags == 0, "flags must be 0");
+    REQUIRE_VALUE(self, "%#llx is not a live handle", handle);
+    REQUIRE_VALUE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && self->exportable,
+                  "the handle was not created for export as type %d", type);
+    TRY(memory_move_to_file(self));
+    int file = *(int *)shareable = fcntl(self->file, F_DUPFD_CLOEXEC, 0);
+    return file < 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+/* Each process has cards of its own here, so the memory is taken to be on the current one. */
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shareable,
+                                        CUmemAllocationHandleType type)
+{
+    ENTER(VMM);
+    int file = (int)(uintptr_t)shareable;
+    struct stat about;
+    REQUIRE_VALUE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && fstat(file, &about) == 0 &&
+                      about.st_size && is_granular(about.st_size),
+                  "%d is not the descriptor of an exported handle", file);
+    memory *made = memory_import(context_current_device(), about.st_size);
+    memory_publish(made);
+    *handle = (uintptr_t)made->handle;
+    return memory_adopt_file(made, file);
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)

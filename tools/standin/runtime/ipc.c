@@ -10,7 +10,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 typedef struct {
@@ -19,34 +18,13 @@ typedef struct {
     uint64_t size, address;
 } exported;
 
-static bool map_file(memory *backing, int file)
-{
-    return mmap(memory_bytes(backing, !standin_now.no_bytes), backing->size, PROT_READ | PROT_WRITE,
-                MAP_SHARED | MAP_FIXED, file, 0) != MAP_FAILED;
-}
-
-static CUresult move_to_file(mapping *found)
-{
-    memory *backing = found->backing;
-    int file = memfd_create("stand-in", MFD_CLOEXEC);
-    ssize_t size = (ssize_t)backing->size;
-    if (file < 0 || ftruncate(file, size) ||
-        (!standin_now.no_bytes && write(file, memory_bytes(backing, true), size) != size) ||
-        !map_file(backing, file))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    backing->file = file;
-    found->in_window = false;
-    return CUDA_SUCCESS;
-}
-
 static CUresult export_memory(cudaIpcMemHandle_t *out, CUdeviceptr address)
 {
     LOCK();
     mapping *found = mapping_at(address);
     if (!found || found->home->kind != REGION_ALLOCATED)
         return CUDA_ERROR_INVALID_VALUE;
-    if (!found->backing->file)
-        TRY(move_to_file(found));
+    TRY(memory_move_to_file(found->backing));
     exported about = {getpid(), found->backing->file, found->backing->size, found->address};
     *out = (cudaIpcMemHandle_t){0};
     memcpy(out, &about, sizeof about);
@@ -61,7 +39,7 @@ cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *out, void *pointer)
 static CUresult adopt_file(CUdeviceptr address, int file)
 {
     LOCK();
-    return map_file(mapping_at(address)->backing, file) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    return memory_adopt_file(mapping_at(address)->backing, file);
 }
 
 /* Each process has a card of its own here, so the memory is charged to both. */
@@ -105,7 +83,5 @@ cudaError_t cudaIpcOpenEventHandle(cudaEvent_t *out, cudaIpcEventHandle_t handle
     return cudaEventCreateWithFlags(out, cudaEventDisableTiming);
 }
 
-/* PyTorch 2.6 and 2.7 want these to exist before they use any of the driver. */
-RETURNS(cuMemExportToShareableHandle, CUDA_ERROR_NOT_SUPPORTED)
-RETURNS(cuMemImportFromShareableHandle, CUDA_ERROR_NOT_SUPPORTED)
+/* PyTorch 2.6 and 2.7 want this to exist before they use any of the driver. */
 RETURNS(cuStreamWriteValue32, CUDA_ERROR_NOT_SUPPORTED)

@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -11,6 +10,7 @@
 
 #include "alloc/base/array.h"
 #include "alloc/base/error.h"
+#include "alloc/base/thread.h"
 
 enum {
     SHARE_COST = 1 << 14, /* fewer elements than this are not worth another thread's while */
@@ -95,14 +95,9 @@ uf_status cpu_team_open(int size, void (*prepare)(void), cpu_team **out)
     if (!team)
         return uf_fail_host_memory();
     team->prepare = prepare;
-    /* Signals are left to the program's own threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     while (team->helpers < size - 1 &&
-           pthread_create(&team->threads[team->helpers], NULL, help, team) == 0)
+           uf_thread_start(&team->threads[team->helpers], help, team, "uf-team") == UF_OK)
         team->helpers++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return UF_OK;
 }
 

@@ -5,6 +5,7 @@
 
 #include "blocks.h"
 #include "forwarding.h"
+#include "sharing.h"
 #include "snapshot.h"
 
 #include <strings.h>
@@ -199,14 +200,14 @@ class Allocator final : public AllocatorBase
         return block;
     }
 
-    /* A storage that Python shares has moved by now (sharing.h). */
     stock::ShareableHandle shareIpcHandle(void *block) override
     {
-        TORCH_CHECK(!ledger().find(block),
-                    "unfrag cannot move this memory to where another process can map it, since the "
-                    "tensor does not own it or C++ code shares it. Send a clone from Python, or "
-                    "keep PyTorch's allocator with `unfrag run --observe`.");
-        return native->shareIpcHandle(block);
+        return share_block(block);
+    }
+
+    std::shared_ptr<void> getIpcDevPtr(std::string handle) override
+    {
+        return open_shared_block(std::move(handle));
     }
 
     /* ---- Limits and statistics ---- */
@@ -273,10 +274,8 @@ class Allocator final : public AllocatorBase
     {
         if (in_forked_child)
             return;
-        if (native_keeps_books && native->getPoolUseCount(ordinal, pool) == 1) {
-            Routes::of(ordinal).forget_graphs_of(pool);
+        if (native_keeps_books && native->getPoolUseCount(ordinal, pool) == 1)
             a_pool_has_died = true;
-        }
         native->releasePool(ordinal, pool);
     }
 

@@ -56,7 +56,7 @@ inline void *allocate_in_heap(DeviceIndex ordinal, size_t size, cudaStream_t str
         check(status);
     }
     history().add(TraceEntry::ALLOC, ordinal, address_of(block), size, stream, context);
-    ledger().add(block, {size, stream, std::move(context), capture_clock, ordinal});
+    ledger().add(block, {size, stream, std::move(context), ordinal});
     tell_profilers(block, ordinal, static_cast<int64_t>(rounded(size)));
     return block;
 }

@@ -18,7 +18,6 @@ UNFRAG_FORWARD(getCheckpointState);
 UNFRAG_FORWARD(checkPoolLiveAllocations);
 UNFRAG_FORWARD(getExpandableSegmentSizes);
 UNFRAG_FORWARD(restoreExpandableSegment);
-UNFRAG_FORWARD(getIpcDevPtr);
 UNFRAG_FORWARD(enable);
 UNFRAG_FORWARD(recordAnnotation);
 UNFRAG_FORWARD(supportsUserMetadata);
@@ -32,9 +31,9 @@ using Forwarding =
                      Native_setNoSplit, Native_markCaptureBegin, Native_markCaptureEnd,
                      Native_isCaptureContext, Native_getCheckpointState,
                      Native_checkPoolLiveAllocations, Native_getExpandableSegmentSizes,
-                     Native_restoreExpandableSegment, Native_getIpcDevPtr, Native_enable,
-                     Native_recordAnnotation, Native_supportsUserMetadata, Native_setUserMetadata,
-                     Native_getUserMetadata, Native_attachOomRejectionObserver>::type;
+                     Native_restoreExpandableSegment, Native_enable, Native_recordAnnotation,
+                     Native_supportsUserMetadata, Native_setUserMetadata, Native_getUserMetadata,
+                     Native_attachOomRejectionObserver>::type;
 
 } // namespace unfrag
 

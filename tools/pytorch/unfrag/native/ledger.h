@@ -38,7 +38,6 @@ class Ledger
         size_t size;
         cudaStream_t stream;
         Context context;
-        uint32_t capture_time;
         DeviceIndex device;
         bool has_other_streams = false, is_freed = false;
     };

@@ -11,15 +11,11 @@
 #include "torch_api.h"
 
 #include <array>
-#include <map>
 #include <optional>
 #include <thread>
 
 namespace unfrag
 {
-
-/* It rises when a capture begins or ends, on any GPU. */
-inline std::atomic<uint32_t> capture_clock;
 
 /* Of one GPU. Its lock is taken before PyTorch's allocator's and the heap's. */
 class Routes
@@ -88,20 +84,6 @@ class Routes
         return released;
     }
 
-    void forget_graphs_of(PoolId pool)
-    {
-        std::lock_guard<std::mutex> lock(mutex);
-        graphs.erase(pool);
-    }
-
-    /* Whether a graph that still exists may hold the address of a block from that time. */
-    bool has_graph_since(uint32_t time)
-    {
-        std::lock_guard<std::mutex> lock(mutex);
-        return !captures.empty() || std::any_of(graphs.begin(), graphs.end(),
-                                                [&](auto &graph) { return graph.second > time; });
-    }
-
   private:
     struct Capture {
         PoolId pool;
@@ -121,7 +103,6 @@ class Routes
             check(uf_pool_begin(heap, empty_pool, heaps().idle_stream(ordinal)));
         }
         captures.push_back({pool, origin, std::this_thread::get_id()});
-        graphs[pool] = ++capture_clock;
         is_busy = true;
     }
 
@@ -151,8 +132,6 @@ class Routes
             }
             if (capture->has_begun && capture->is_routed)
                 close_route(ordinal, capture->pool);
-            if (auto graph = graphs.find(capture->pool); graph != graphs.end())
-                graph->second = ++capture_clock;
             capture = captures.erase(capture);
             if (captures.empty())
                 check(uf_pool_end(heaps().open(ordinal), heaps().idle_stream(ordinal)));
@@ -164,7 +143,6 @@ class Routes
     std::atomic<bool> is_busy{};
     std::vector<std::pair<PoolId, Filter>> routes;
     std::vector<Capture> captures;
-    std::map<PoolId, uint32_t> graphs; /* the time of each pool's latest capture */
     uf_pool empty_pool = 0;
 };
 

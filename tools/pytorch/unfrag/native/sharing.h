@@ -1,72 +1,64 @@
-/* sharing.h: storage that another process is to map. CUDA exports only memory from cudaMalloc, so
- * the storage moves there when it is first shared, as a CPU tensor's moves to shared memory. */
+/* sharing.h: tensors that another process maps. PyTorch passes a handle on as opaque bytes, so a
+ * heap's token travels in its place, and the tensor stays where it is. */
 #ifndef UNFRAG_TORCH_SHARING_H
 #define UNFRAG_TORCH_SHARING_H
 
-#include "blocks.h"
-#include "exports.h"
+#include "snapshot.h"
 
-#include <c10/core/StorageImpl.h>
+#include <string_view>
 
 namespace unfrag
 {
 
-/* Later work on any stream sees the copy. */
-inline void copy_and_wait(void *to, const void *from, size_t size)
+/* _sharing.py knows it too. PyTorch's allocator takes the first byte for a version that it cannot
+ * read, and raises. */
+constexpr std::string_view TOKEN_MARK = "~unfrag";
+
+/* Where the driver has no virtual memory calls, a heap's segments are plain allocations. PyTorch's
+ * allocator opens CUDA's bare handle to one. */
+inline stock::ShareableHandle share_plain_segment(DeviceIndex ordinal, void *block)
 {
-    C10_CUDA_CHECK(cudaMemcpy(to, from, size, cudaMemcpyDefault));
-    C10_CUDA_CHECK(cudaDeviceSynchronize());
+    uint64_t start = 0;
+    for (const uf_extent &extent : extents_of(ordinal))
+        if (extent.kind == UF_EXTENT_SEGMENT && extent.address <= address_of(block))
+            start = extent.address;
+    cudaIpcMemHandle_t handle;
+    C10_CUDA_CHECK(cudaIpcGetMemHandle(&handle, reinterpret_cast<void *>(start)));
+    return {static_cast<ptrdiff_t>(address_of(block) - start),
+            std::string(handle.reserved, sizeof handle.reserved)};
 }
 
-inline c10::DataPtr owning(void *block, DeviceIndex ordinal)
+inline stock::ShareableHandle share_block(void *block)
 {
-    return {block, block, free_block, c10::Device(c10::DeviceType::CUDA, ordinal)};
-}
-
-/* For a card with no room for two copies. If there is none for the new one either, the bytes go
- * back to the heap, which has just had them. */
-inline void move_through_host(c10::StorageImpl &storage, const Ledger::Entry &entry)
-{
-    std::unique_ptr<char[]> bytes(new char[entry.size]);
-    copy_and_wait(bytes.get(), storage.data(), entry.size);
-    storage.set_data_ptr_noswap(owning(nullptr, entry.device));
-    auto put_in = [&](void *block) {
-        storage.set_data_ptr_noswap(owning(block, entry.device));
-        copy_and_wait(block, bytes.get(), entry.size);
-    };
-    try {
-        put_in(allocate_native(entry.device, entry.size, entry.stream, {}));
-    } catch (const c10::OutOfMemoryError &) {
-        put_in(allocate_in_heap(entry.device, entry.size, entry.stream));
-        throw;
-    }
-}
-
-inline void make_shareable(c10::StorageImpl &storage, bool gave_its_address)
-{
-    if (in_forked_child)
-        return;
-    const c10::DataPtr &old = storage.mutable_data_ptr();
-    std::optional<Ledger::Entry> entry = ledger().find(old.get());
-    if (!entry || old.get_deleter() != free_block)
-        return;
-    TORCH_CHECK(!Routes::of(entry->device).has_graph_since(entry->capture_time),
-                "unfrag must move a tensor to share it with another process, but a CUDA graph that "
-                "was captured since the tensor was made may hold its address. Share it before the "
-                "capture, send a clone, or keep PyTorch's allocator with `unfrag run --observe`.");
+    std::optional<Ledger::Entry> entry = ledger().find(block);
+    if (!entry)
+        return native->shareIpcHandle(block);
+    uf_heap *heap = heaps().open(entry->device);
+    uf_share_token token;
+    if (uf_share(heap, block, &token) == UF_OK)
+        return {0, std::string(TOKEN_MARK).append(reinterpret_cast<char *>(&token), sizeof token)};
+    const std::string failure = uf_last_error();
+    uf_stats stats = UF_STATS_INIT;
+    uf_extent extent = UF_EXTENT_INIT;
+    check(uf_stats_get(heap, &stats));
+    check(uf_block_find(heap, block, &extent));
     TORCH_CHECK(
-        !gave_its_address && !immortal<Exports>().has_one_in(old.get(), entry->size),
-        "unfrag must move a tensor to share it with another process, but another library "
-        "may hold its address, through DLPack or __cuda_array_interface__. Share it before "
-        "the export, send a clone, or keep PyTorch's allocator with `unfrag run --observe`.");
-    c10::cuda::CUDAGuard guard(entry->device);
-    C10_CUDA_CHECK(cudaDeviceSynchronize());
-    void *block = try_native_with_all_room(entry->device, entry->size, entry->stream, {});
-    if (!block)
-        return move_through_host(storage, *entry);
-    c10::DataPtr moved = owning(block, entry->device);
-    copy_and_wait(block, old.get(), entry->size);
-    storage.set_data_ptr_noswap(std::move(moved));
+        stats.policy == UF_POLICY_CACHING && !extent.spilled, "unfrag: ", failure,
+        ". Send a copy on the CPU, or keep PyTorch's allocator with `unfrag run --observe`.");
+    return share_plain_segment(entry->device, block);
+}
+
+inline std::shared_ptr<void> open_shared_block(std::string handle)
+{
+    uf_share_token token;
+    if (handle.size() != TOKEN_MARK.size() + sizeof token || handle.rfind(TOKEN_MARK, 0) != 0)
+        return native->getIpcDevPtr(std::move(handle));
+    handle.copy(reinterpret_cast<char *>(&token), sizeof token, TOKEN_MARK.size());
+    uf_heap *heap = heaps().open(c10::cuda::current_device());
+    void *block = nullptr;
+    check(uf_shared_open(heap, &token, &block));
+    /* Closing fails only in a forked child, or once the GPU's context is lost. */
+    return {block, [heap](void *opened) { (void)uf_shared_close(heap, opened); }};
 }
 
 } // namespace unfrag

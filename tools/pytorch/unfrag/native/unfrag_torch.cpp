@@ -4,7 +4,6 @@
 #include "allocator.h"
 #include "observer.h"
 #include "python_stack.h"
-#include "sharing.h"
 
 using namespace unfrag;
 
@@ -72,17 +71,6 @@ void uf_torch_name_module(const void *module, const char *path)
 void uf_torch_forget_module(const void *module, const void * /*reference*/)
 {
     name_module(module, nullptr);
-}
-
-const char *uf_torch_make_shareable(void *storage, bool gave_its_address)
-{
-    return failure_of(
-        [&] { make_shareable(*static_cast<c10::StorageImpl *>(storage), gave_its_address); });
-}
-
-const char *uf_torch_follow_export(void *tensor, bool is_versioned)
-{
-    return failure_of([&] { follow_export(tensor, is_versioned); });
 }
 
 void uf_torch_set_expandable(bool allowed)

@@ -40,15 +40,6 @@ UF_API bool uf_torch_watch_modules(const void *call_code, uf_torch_namer *namer)
 UF_API void uf_torch_name_module(const void *module, const char *path);
 UF_API void uf_torch_forget_module(const void *module, const void *reference);
 
-/* Call it before a c10::StorageImpl is shared with another process, with the GIL. Returns NULL, or
- * a message that says why the storage cannot be shared. One that `gave_its_address` may not move.
- */
-UF_API const char *uf_torch_make_shareable(void *storage, bool gave_its_address);
-
-/* Nor may the storage of a new DLManagedTensor or DLManagedTensorVersioned, until its deleter has
- * been called. Returns NULL, or a message. */
-UF_API const char *uf_torch_follow_export(void *tensor, bool is_versioned);
-
 /* Libraries turn expandable segments off while they allocate what they will export themselves.
  * Meanwhile PyTorch's allocator serves every block. */
 UF_API void uf_torch_set_expandable(bool allowed);
