@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -172,6 +173,22 @@ def test_flags_become_variables(unfrag):
         "UNFRAG_OBSERVE": "1",
         "UNFRAG_RECORD": "",
     }
+
+
+def test_the_command_is_passed_on_as_a_shell_would_read_it(unfrag):
+    words = [
+        "sh",
+        "-c",
+        'printf %s "$_UNFRAG_COMMAND"',
+        "it's",
+        "",
+        "a b",
+        "$(x)",
+        "*",
+        "é",
+        "-n=1",
+    ]
+    assert unfrag("run", "--no-record", *words).stdout == shlex.join(words)
 
 
 def test_jobs_that_start_together_get_different_names(unfrag):

@@ -27,7 +27,7 @@ typedef enum {
 
 extern const char *const uf_held_names[UF_HELD_COUNT];
 
-enum { UF_NAME_BYTES = 96, UF_MOST_HOLDINGS = 12 };
+enum { UF_NAME_BYTES = 96, UF_COMMAND_BYTES = 2048, UF_MOST_HOLDINGS = 12 };
 
 typedef struct {
     uf_held_kind kind;
@@ -51,7 +51,7 @@ typedef struct {
     uint64_t rows, length, vocabulary, accumulation;
     uint64_t layers, layers_done, layer_input;
     uint64_t cached_tokens, final_tokens;
-    char command[2 * UF_NAME_BYTES];
+    char command[UF_COMMAND_BYTES];
     char phase[UF_NAME_BYTES];
     char module[2 * UF_NAME_BYTES], batch_shape[UF_NAME_BYTES]; /* any text */
     char model[UF_NAME_BYTES], layer_list[UF_NAME_BYTES], batch[UF_NAME_BYTES];

@@ -471,12 +471,14 @@ static void say_in_brief(const uf_report_writer *p)
     const uf_failure *f = p->failure;
     bool is_elsewhere =
         f->verdict == UF_VERDICT_FRAGMENTATION || f->verdict == UF_VERDICT_OTHER_PROCESS;
-    if (f->evidence.cause.kind || (!is_elsewhere && f->verdict != UF_VERDICT_LEAK))
-        list_variables(p);
-    else if (is_elsewhere)
-        uf_write_memory(p);
-    else
+    if (f->verdict == UF_VERDICT_LEAK && !f->evidence.cause.kind)
         say_leaks(p, &f->leaks, f->leak_steps, UF_UNKNOWN);
+    else if (is_elsewhere && !f->evidence.cause.kind)
+        uf_write_memory(p);
+    else if (f->holdings.count)
+        list_variables(p);
+    else
+        uf_write_holders(p);
     list_helping_fixes(p);
     if (f->evidence.need_kind == UF_NEED_AT_LEAST || f->verdict == UF_VERDICT_CANNOT_TELL)
         say_how_to_plan(p);
@@ -498,7 +500,8 @@ void uf_write_device(uf_document *doc, const uf_findings *findings, size_t devic
         say_moment(&p);
     }
     /* The details wait in the recording for whoever asks. */
-    bool knows_program = failure && (has_cure(failure) || failure->holdings.count);
+    bool knows_program =
+        failure && (has_cure(failure) || uf_is(&failure->evidence, UF_FACT_INSPECTED));
     if (knows_program && !whole_file && p.origins->history->path) {
         say_in_brief(&p);
         return;

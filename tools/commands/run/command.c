@@ -1,5 +1,6 @@
 #include "tools/cli/command.h"
 #include "alloc/base/error.h"
+#include "alloc/base/text.h"
 #include "tools/cli/output.h"
 #include "tools/commands/common/record_limit.h"
 #include "tools/commands/run/destination.h"
@@ -42,9 +43,34 @@ static uf_status set_variable(const char *name, const char *value)
     return (value ? setenv(name, value, 1) : unsetenv(name)) == 0 ? UF_OK : uf_fail_host_memory();
 }
 
+static void add_shell_word(uf_text *line, const char *word)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:,./-";
+    const char *quote = *word && word[strspn(word, plain)] == '\0' ? "" : "'";
+    uf_text_add(line, "%s%s", line->length ? " " : "", quote);
+    for (; *word; word++)
+        uf_text_add(line, *word == '\'' ? "'\"%c\"'" : "%c", *word);
+    uf_text_add(line, "%s", quote);
+}
+
+/* For the commands that a report offers. A rank does not know how its launcher was started. */
+static uf_status pass_on_command(char *const *command)
+{
+    enum { LONGEST_LINE = 2000 };
+    uf_text line = {0};
+    for (; *command; command++)
+        add_shell_word(&line, *command);
+    uf_status status = set_variable("_UNFRAG_COMMAND",
+                                    line.failed || line.length > LONGEST_LINE ? NULL : line.bytes);
+    free(line.bytes);
+    return status;
+}
+
 static uf_status set_environment(const cli_call *call, char *const *command)
 {
     UF_TRY(run_put_boot_folder_first());
+    UF_TRY(pass_on_command(command));
     UF_TRY(set_variable("UNFRAG_OBSERVE", cli_given(call, "observe") ? "1" : NULL));
     for (size_t i = 0; i < UF_COUNT(sizes); i++) {
         char bytes[24];

@@ -27,7 +27,7 @@ from .holdings import Census
 # The searches stop then, which leaves the rest of two seconds for naming what they found.
 SEARCH_SECONDS = 1.5
 MOST_HOLDINGS = 12
-LONGEST_COMMAND = 160
+LONGEST_COMMAND = 2000
 # All inspections together may take this long, and this share of the time since CUDA was first used.
 FIRST_SECONDS = 10
 SHARE_OF_THE_RUN = 0.02
@@ -80,10 +80,13 @@ class Inspector:
         return str(names[0]) if len(names) == 1 else ""
 
 
-def _command() -> str:
-    """Only a short one that runs a script or a module. A rank's own is not what the user typed."""
+def _command(rank: Rank | None) -> str:
+    """What starts the job. A rank's own command does not, nor does a notebook's."""
     words = getattr(sys, "orig_argv", ["python", *sys.argv])
-    text = shlex.join([os.path.basename(words[0]), *words[1:]])
+    typed = os.environ.get("_UNFRAG_COMMAND", "")
+    if rank and shlex.split(typed)[1:] in ([], words[1:]):
+        return ""
+    text = typed or shlex.join([os.path.basename(words[0]), *words[1:]])
     is_usable = sys.argv[:1] != ["-c"] and text.isprintable() and len(text) <= LONGEST_COMMAND
     return text if is_usable and not _notebook.shell() else ""
 
@@ -106,11 +109,12 @@ def _gather(torch: Any, device: int, rank: Rank | None, turns: dict[int, Turns])
             device == 0 < rank.local_rank < torch.cuda.device_count()
         )
     holdings = census.holdings()
+    ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return {
         "facts": [name for name, holds in activity.facts.items() if holds],
         **{name: value for name, value in activity.values.items() if value},
-        "command": "" if rank else _command(),
-        "host_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        "command": _command(rank),
+        "host_bytes": ram // (torch.cuda.device_count() if rank else 1),
         "seen_bytes": sum(holding.size() for holding in holdings),
         "holdings": [holding.to_json() for holding in holdings[:MOST_HOLDINGS]],
     }
