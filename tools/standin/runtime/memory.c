@@ -37,6 +37,8 @@ static CUresult free_on_its_device(void *pointer)
     struct cudaPointerAttributes found;
     CUcontext context;
     cudaPointerGetAttributes(&found, pointer);
+    if (found.type == cudaMemoryTypeHost) /* from cudaMallocManaged */
+        return cuMemFreeHost(pointer);
     TRY(runtime_context(found.type == cudaMemoryTypeDevice ? found.device : 0, &context));
     TRY(cuCtxPushCurrent_v2(context));
     CUresult code = cuMemFree_v2((uintptr_t)pointer);
@@ -59,6 +61,14 @@ cudaError_t cudaFreeHost(void *pointer)
 {
     return BOUND(pointer ? cuMemFreeHost(pointer) : CUDA_SUCCESS);
 }
+
+/* Managed memory makes way for any other, so it lives on the host and takes none of the card. */
+cudaError_t cudaMallocManaged(void **out, size_t size, unsigned flags)
+{
+    return cudaHostAlloc(out, size, 0);
+}
+
+SUCCEEDS(cudaMemPrefetchAsync)
 
 /* Such memory stays pageable. */
 SUCCEEDS(cudaHostRegister)

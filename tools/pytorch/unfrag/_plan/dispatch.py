@@ -7,6 +7,7 @@ private API, so install() tries it before the script relies on it.
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 import warnings
@@ -19,9 +20,16 @@ torch: Any = sys.modules["torch"]
 KEY_NAME = "CustomRNGKeyId"
 # They change no value, or would lose their tensor's identity on the way through Python.
 LEFT_ALONE = ("_unsafe_view", "set_", "record_stream", "is_pinned")
+COMPOSITE = (
+    "CompositeImplicitAutograd",
+    "CompositeExplicitAutograd",
+    "CompositeExplicitAutogradNonFunctional",
+)
+DEVICES = ("CUDA", "CPU")
 
 _key = torch._C._parse_dispatch_key(KEY_NAME)
 _libraries: list[Any] = []  # a registration lasts as long as its library
+_passed_over: set[str] = set()
 
 
 def _kernel_for(op: Any) -> Any:
@@ -39,6 +47,32 @@ def _kernel_for(op: Any) -> Any:
     return kernel
 
 
+def _step_aside(full_name: str) -> None:
+    """A composite kernel answers for our key too, and would hide the device's own."""
+    has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, full_name)
+    if full_name in _passed_over or not torch._C._dispatch_has_kernel(full_name):
+        return
+    if any(map(has, COMPOSITE)) and any(map(has, DEVICES)):
+        _passed_over.add(full_name)
+        space, _, name = full_name.partition("::")
+        _libraries.append(torch.library.Library(space, "IMPL"))
+        _libraries[-1].impl(name, torch.library.fallthrough_kernel, KEY_NAME)
+
+
+def _watch_later_kernels() -> None:
+    """Such as those of bitsandbytes, whose default ones need far more memory than CUDA's."""
+    register = torch.library.Library.impl
+
+    @functools.wraps(register)
+    def impl(library: Any, op_name: Any, *arguments: Any, **keywords: Any) -> None:
+        register(library, op_name, *arguments, **keywords)
+        name = op_name if isinstance(op_name, str) else op_name.name()
+        if library.ns != "aten":
+            _step_aside(name if "::" in name else f"{library.ns}::{name}")
+
+    torch.library.Library.impl = impl
+
+
 def _register() -> None:
     """One by one, since a single Python fallback breaks nn.Parameter and DTensor."""
     everything, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
@@ -48,12 +82,10 @@ def _register() -> None:
     for full_name in torch._C._dispatch_get_all_op_names():
         space, _, name = full_name.partition("::")
         packet, _, overload = name.partition(".")
-        if space != "aten" or packet in LEFT_ALONE:
+        if packet in LEFT_ALONE:
             continue
-        if has_kernel(full_name, "CompositeImplicitAutograd"):
-            # Such a kernel answers for our key too, and would hide a fused one.
-            if has_kernel(full_name, "CUDA"):
-                aten.impl(name, torch.library.fallthrough_kernel, KEY_NAME)
+        if space != "aten" or has_kernel(full_name, "CompositeImplicitAutograd"):
+            _step_aside(full_name)
             continue
         op = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
         if op is not None and not op.is_view and torch.Tag.inplace_view not in op.tags:
@@ -87,6 +119,7 @@ def install() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         _register()
+    _watch_later_kernels()
     _enter_this_thread()
     _check()
     thread: Any = threading.Thread
