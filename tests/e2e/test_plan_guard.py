@@ -206,6 +206,12 @@ def test_a_scripts_own_error_is_no_plan(unfrag):
     }
 
 
+def test_a_script_that_needs_the_network_is_told_why_it_failed(unfrag):
+    script = "raise OSError('check your connection') from ConnectionRefusedError()"
+    result = unfrag("plan", "--unguarded", sys.executable, "-c", script, code=1)
+    assert "for want of the network" in result.stderr
+
+
 def test_a_cpu_wheel_is_told_what_to_install(unfrag, tmp_path):
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch/version.py").write_text("cuda = None\n")

@@ -3,12 +3,15 @@
 usage: plan_idioms.py [NAME...]     prints "idiom NAME: ok", or the traceback
 """
 
+import ctypes
+import itertools
 import math
 import os
 import sys
 import threading
 import traceback
 
+import psutil
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -97,6 +100,51 @@ def nvidia_libraries():
     assert torch.linalg.svd(square)[1].shape == (100,)
     assert (square.cfloat() @ square.cfloat()).shape == (100, 100)
     nn.LSTM(100, 32).cuda()(square)[0].sum().backward()
+
+
+def other_libraries_kernels():
+    """As in bitsandbytes: a slow kernel for any device, and later one for CUDA."""
+    torch.library.define("idioms::width", "(Tensor x) -> Tensor")
+    torch.library.impl("idioms::width", "default", lambda x: x.new_empty(1))
+    torch.library.impl("idioms::width", "cuda", lambda x: x.new_empty(2))
+    assert [len(torch.ops.idioms.width(x)) for x in (torch.ones(3), cuda(3))] == [1, 2]
+
+
+def paged_memory():
+    runtime, pointer = ctypes.CDLL(None), ctypes.c_void_p()
+    free = torch.cuda.mem_get_info()[0]
+    assert runtime.cudaMallocManaged(ctypes.byref(pointer), ctypes.c_size_t(1 << 30), 1) == 0
+    ctypes.memset(pointer, 1, 100)
+    assert torch.cuda.mem_get_info()[0] == free
+    assert runtime.cudaFree(pointer) == 0
+
+
+def many_large_integers():
+    before, lengths = psutil.Process().memory_info().rss, cuda(3, 4)
+    states = [torch.zeros(1 << 24, dtype=torch.uint8, device="cuda") for _ in range(48)]
+    assert psutil.Process().memory_info().rss - before < 400 << 20
+    assert torch.ones(1 << 14, dtype=torch.int64, device="cuda").resize_(1 << 15)[7].item() == 1
+    assert (lengths.tolist(), states[-1][5].item()) == ([3, 4], 0)
+
+
+def loader_that_keeps_its_workers():
+    class Lasting(torch.utils.data.DataLoader):
+        def __init__(self, rows):
+            super().__init__(rows, sampler=itertools.cycle(range(len(rows))))
+            self.batches = super().__iter__()
+
+        def __len__(self):
+            return len(self.dataset)
+
+        def __iter__(self):
+            for _ in range(len(self)):
+                yield next(self.batches)
+
+    loader = Lasting([torch.ones(9 if i == 30 else 1) for i in range(50)])
+    for _ in range(2):
+        widths = [unknown(batch.numel()).shape[0] for batch in loader]
+        assert len(widths) < 10
+        assert 9 in widths
 
 
 def cuda_graphs():

@@ -14,7 +14,8 @@ import pytorch
 MIB = 1 << 20
 IDIOMS = Path(__file__).with_name("plan_idioms.py")
 QUICK = "small_values threads losses_are_finite guessed_shape guessed_branch loss_scaling "
-QUICK += "convolutions nvidia_libraries cuda_graphs checkpoints ranks"
+QUICK += "convolutions nvidia_libraries cuda_graphs checkpoints ranks other_libraries_kernels "
+QUICK += "paged_memory many_large_integers loader_that_keeps_its_workers"
 
 # One long batch comes late, in the middle of a step. The evaluation keeps what it computes.
 LATE_PEAKS = """
@@ -105,6 +106,46 @@ def test_late_peaks_and_a_card_that_is_too_small(unfrag):
     assert unfrag.json("report", "plan.db")["devices"][0]["peak_live"] == answer["peak_live"]
 
 
+# It halves its batch until that fits, or gives up. It evaluates with no loader.
+CATCHES = """
+import os, sys
+os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+import torch
+
+model = torch.nn.Linear(1024, 1024).cuda()
+optimizer, rows = torch.optim.SGD(model.parameters()), 1 << 18
+while rows >= int(sys.argv[1]):
+    try:
+        model(torch.empty(rows, 1024, device="cuda")).sum().backward()
+        optimizer.step()
+        break
+    except torch.OutOfMemoryError:
+        rows //= 2
+model.eval()(torch.empty(8, 1024, device="cuda"))
+"""
+
+
+@pytest.mark.check_all
+@pytest.mark.parametrize(("fewest_rows", "caught"), [(1, 2), (1 << 17, 0)])
+def test_a_script_that_catches_its_oom(unfrag, fewest_rows, caught):
+    command = ("--memory=1000MiB", "python", "-c", CATCHES, fewest_rows)
+    answer, _ = plan(unfrag, *command, code=0 if caught else 3)
+    assert (answer["fits"], answer["saw"]["caught_ooms"]) == (bool(caught), caught)
+    assert (answer["peak_live"] < 1000 * MIB) == bool(caught)
+    assert answer["needs"]["expandable_segments"] > 2048 * MIB
+    assert answer["saw"]["evaluation"]
+
+
+@pytest.mark.check_all
+def test_time_with_no_work_on_the_card_does_not_count(unfrag):
+    script = (
+        "import time, torch; torch.empty(1, device='cuda'); time.sleep(4)\n"
+        "torch.empty(1 << 20, device='cuda')"
+    )
+    answer, _ = plan(unfrag, "--time=3", "python", "-c", script)
+    assert (answer["saw"]["time_limit"], answer["peak_live"]) == (False, 4 * MIB)
+
+
 @pytest.mark.check_all
 def test_an_endless_rank_under_torchrun(unfrag, tmp_path):
     (tmp_path / "job.py").write_text(
@@ -160,13 +201,16 @@ def test_a_model_from_the_hub_costs_only_its_header(unfrag, tmp_path):
         "config.json": json.dumps(config).encode(),
         "model.safetensors": struct.pack("<Q", len(header)) + header,
     }
-    siblings = [{"rfilename": name, "size": len(files[name])} for name in files]
-    siblings[1]["size"] += size
+    # A mirror may give no sizes, and list files that it lacks.
+    siblings = [{"rfilename": name} for name in (*files, "lost.json")]
     about = json.dumps({"id": "a/b", "sha": "c" * 40, "siblings": siblings}).encode()
 
     class Hub(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             name, wanted = self.path.rpartition("/")[2], self.headers["Range"]
+            if name == "lost.json" or "/resolve/" not in self.path and name != "v2":
+                self.send_error(404)
+                return
             body = files.get(name, about)[: int(wanted.split("-")[1]) + 1 if wanted else None]
             sent.append((name, bool(wanted)))
             self.send_response(206 if wanted else 200)
@@ -176,7 +220,7 @@ def test_a_model_from_the_hub_costs_only_its_header(unfrag, tmp_path):
 
     script = (
         "import resource, transformers\n"
-        "transformers.AutoModel.from_pretrained('a/b', dtype='bfloat16').cuda()\n"
+        "transformers.AutoModel.from_pretrained('a/b', revision='v2', dtype='bfloat16').cuda()\n"
         "print('resident', resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10)"
     )
     with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:

@@ -1,6 +1,8 @@
 #include "tools/commands/plan/answer.h"
 
 #include "alloc/base/error.h"
+#include "alloc/history/scan.h"
+#include "alloc/replay/expandable.h"
 #include "alloc/report/report.h"
 #include "tools/cli/output.h"
 #include "tools/commands/plan/scratch.h"
@@ -15,10 +17,6 @@
 #define LIVE_MARGIN 1.01
 #define RESERVED_MARGIN 1.03
 
-/* Expandable segments are not replayed. On the traces in tests/traces they need up to this many
- * times what stitch does, and never more than PyTorch's default. */
-#define EXPANDABLE_OVER_STITCH 1.15
-
 /* Cards of one class get the same attention kernels and cuBLAS workspaces from PyTorch. */
 static int class_of(const tr_card *card)
 {
@@ -27,11 +25,11 @@ static int class_of(const tr_card *card)
 
 plan_verdict plan_judge(const plan_answer *answer, plan_allocator allocator, uint64_t memory)
 {
-    plan_range need = answer->needs[allocator];
-    if ((double)need.high * RESERVED_MARGIN <= (double)memory)
+    uint64_t need = answer->needs[allocator];
+    if ((double)need * RESERVED_MARGIN <= (double)memory)
         return PLAN_FITS;
     bool too_large = (double)answer->peak_live > (double)memory * LIVE_MARGIN ||
-                     (double)need.low > (double)memory * RESERVED_MARGIN;
+                     (double)need > (double)memory * RESERVED_MARGIN;
     return too_large ? PLAN_NO : PLAN_TOO_CLOSE;
 }
 
@@ -49,6 +47,17 @@ static uf_status replay(const uf_history *history, replay_setup setup, replay_de
     return status;
 }
 
+static uf_status find_expandable_need(const uf_history *history, plan_answer *answer)
+{
+    uf_demand demand;
+    UF_TRY(uf_demand_init(&demand, false));
+    uf_status status = uf_demand_load(&demand, history, answer->device, UF_UNKNOWN);
+    if (status == UF_OK)
+        status = uf_expandable_smallest(&demand, &answer->needs[PLAN_EXPANDABLE]);
+    uf_demand_destroy(&demand);
+    return status;
+}
+
 static uf_status find_needs(const uf_history *history, plan_answer *answer)
 {
     replay_device usual, stitched, limited;
@@ -56,19 +65,22 @@ static uf_status find_needs(const uf_history *history, plan_answer *answer)
     UF_TRY(replay(history, setup, &usual, NULL));
     setup.policy = UF_POLICY_STITCH;
     UF_TRY(replay(history, setup, &stitched, NULL));
-    setup = (replay_setup){UF_POLICY_CACHING, .capacity = answer->limit};
+    /* The script may have chosen another allocator for itself. */
+    if (history->devices.items[answer->device].facts.placer != UF_PLACED_BY_PYTORCH)
+        answer->peak_reserved = usual.tried.result.stats.peak_reserved;
+    /* A replay may break ties otherwise, but what PyTorch itself reserved is enough. */
+    bool is_enough = answer->peak_reserved <= answer->limit;
+    setup = (replay_setup){UF_POLICY_CACHING, .capacity = is_enough ? UF_AUTO : answer->limit};
     UF_TRY(replay(history, setup, &limited, &answer->failure));
 
-    uint64_t most = usual.tried.smallest_device, least = stitched.tried.smallest_device;
-    uint64_t expandable = uf_min(most, (uint64_t)((double)least * EXPANDABLE_OVER_STITCH));
-    answer->needs[PLAN_DEFAULT] = (plan_range){most, most};
-    answer->needs[PLAN_EXPANDABLE] = (plan_range){least, uf_max(least, expandable)};
-    answer->needs[PLAN_UNFRAG] = (plan_range){least, least};
+    UF_TRY(find_expandable_need(history, answer));
+    answer->needs[PLAN_DEFAULT] = uf_min(usual.tried.smallest_device, answer->peak_reserved);
+    answer->needs[PLAN_UNFRAG] = stitched.tried.smallest_device;
     answer->fits = limited.tried.result.fits;
     answer->steps = usual.steps;
     answer->partial = usual.lower_bound;
     /* On a card that can fill, PyTorch gives back its cache. */
-    if (answer->fits && answer->peak_reserved > answer->limit)
+    if (answer->fits && !is_enough)
         answer->peak_reserved = limited.tried.result.stats.peak_reserved;
     for (int i = 0; i < TR_CARDS; i++)
         for (plan_allocator it = 0; it < PLAN_ALLOCATORS; it++)
@@ -101,6 +113,7 @@ static uf_status consider(const char *path, plan_answer *answer)
             continue;
         answer->peak_live = number_in(device, "peak_live");
         answer->peak_reserved = number_in(device, "peak_reserved");
+        answer->device = (uint8_t)i;
         json_decref(answer->peak);
         answer->peak = json_incref(json_object_get(device, "at"));
         snprintf(answer->recording.text, sizeof answer->recording.text, "%s", path);
@@ -152,6 +165,44 @@ void plan_answer_destroy(plan_answer *answer)
     json_decref(answer->peak);
     json_decref(answer->findings);
     *answer = (plan_answer){0};
+}
+
+/* 0 unless a step follows the last OOM. In a job with no steps, an allocation will do. */
+static uf_status count_caught(const char *recording, bool has_steps, uint64_t *caught)
+{
+    uf_history *history;
+    UF_TRY(input_open(recording, &history));
+    size_t ooms = history->ooms.count;
+    uf_scan scan =
+        uf_scan_begin(history, ooms ? history->ooms.items[ooms - 1].position : 0, UF_UNKNOWN);
+    const uf_event *event = uf_scan_next(&scan);
+    while (event && event->kind != (has_steps ? UF_EVENT_STEP : UF_EVENT_ALLOC))
+        event = uf_scan_next(&scan);
+    *caught = event ? ooms : 0;
+    uf_status status = uf_scan_end(&scan);
+    uf_history_close(history);
+    return status;
+}
+
+uf_status plan_answer_try_filling(const plan_rehearsal *rehearsal, plan_answer *answer)
+{
+    plan_rehearsal filling = *rehearsal;
+    plan_answer other;
+    filling.filling = PLAN_FILLS;
+    cli_notice("the script may catch an OOM: running it again, on a card that fills");
+    uf_status status = plan_answer_find(&filling, UF_AUTO, &other);
+    if (status == UF_OK)
+        status = count_caught(other.recording.text, answer->steps > 0, &other.caught_ooms);
+    if (status == UF_OK && other.caught_ooms) {
+        plan_answer first = *answer;
+        *answer = other;
+        other = first;
+        answer->limit = first.limit;
+        memcpy(answer->needs, first.needs, sizeof first.needs);
+        memcpy(answer->cards, first.cards, sizeof first.cards);
+    }
+    plan_answer_destroy(&other);
+    return status == UF_IO ? UF_OK : status;
 }
 
 uf_status plan_answer_add_classes(const plan_rehearsal *rehearsal, plan_answer *answer)

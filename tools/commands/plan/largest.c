@@ -57,7 +57,7 @@ static uf_status try_value(plan_rehearsal rehearsal, uint64_t limit, uint64_t va
         uf_message why = uf_error_copy();
         return uf_fail(status, "with %" PRIu64 ": %s", value, why.text);
     }
-    cli_notice("%" PRIu64 " needs %s: it %s", value, UF_SIZE(out->needs[PLAN_DEFAULT].high),
+    cli_notice("%" PRIu64 " needs %s: it %s", value, UF_SIZE(out->needs[PLAN_DEFAULT]),
                out->fits ? "fits" : "does not fit");
     return UF_OK;
 }
@@ -78,13 +78,13 @@ uf_status plan_find_largest(const plan_rehearsal *rehearsal, uint64_t limit, pla
     UF_TRY(try_value(*rehearsal, limit, values.low, out));
     if (!out->fits)
         return UF_OK;
-    tried_value fits = {values.low, out->needs[PLAN_DEFAULT].high}, fails = {values.high + 1, 0};
+    tried_value fits = {values.low, out->needs[PLAN_DEFAULT]}, fails = {values.high + 1, 0};
     for (int tries = 0; fails.value - fits.value > 1; tries++) {
         bool bisect = tries >= TRUSTED_TRIES && tries % 2;
         uint64_t value = tries ? next_value(fits, fails, limit, bisect) : values.high;
         plan_answer answer;
         uf_status status = try_value(*rehearsal, limit, value, &answer);
-        *(answer.fits ? &fits : &fails) = (tried_value){value, answer.needs[PLAN_DEFAULT].high};
+        *(answer.fits ? &fits : &fails) = (tried_value){value, answer.needs[PLAN_DEFAULT]};
         if (status == UF_OK && answer.fits) {
             plan_answer_destroy(out);
             *out = answer;

@@ -4,6 +4,10 @@
 
 #include "tools/commands/plan/answer.h"
 
+typedef struct {
+    uint64_t low, high;
+} plan_range;
+
 /* Reads "LOW:HIGH". */
 uf_status plan_read_range(const char *text, plan_range *out);
 

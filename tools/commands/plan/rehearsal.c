@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 enum { POLLS_A_SECOND = 50, MOST_DEVICES = 8, CLOSE_RANGE = 436, CLOSE_AT_EXEC = 4 };
+enum { OUT_OF_MEMORY = 2 }; /* the driver's code */
 
 /* A script gets this many times the limit in all, and more to start, before it counts as stuck. */
 enum { STUCK_FACTOR = 5, START_SECONDS = 600 };
@@ -28,6 +29,11 @@ static volatile sig_atomic_t interruption;
 int plan_interruption(void)
 {
     return interruption;
+}
+
+bool plan_rehearsal_left(const plan_rehearsal *rehearsal, const char *name)
+{
+    return access(plan_path(rehearsal->scratch, name).text, F_OK) == 0;
 }
 
 static void note_interruption(int number)
@@ -48,10 +54,10 @@ static void describe_card(const plan_rehearsal *r)
 {
     char text[256];
     snprintf(text, sizeof text,
-             "no_bytes=2,tolerate,full_code=0,order=1,in_container,devices=%d,capacity=%" PRIu64
+             "no_bytes=2,tolerate,full_code=%d,order=1,in_container,devices=%d,capacity=%" PRIu64
              ",context=%" PRIu64 ",capability=%d,processors=%d",
-             (int)uf_min(r->gpus, MOST_DEVICES), r->card.memory, r->card.context,
-             r->card.capability, r->card.processors);
+             r->filling == PLAN_FILLS ? OUT_OF_MEMORY : 0, (int)uf_min(r->gpus, MOST_DEVICES),
+             r->card.memory, r->card.context, r->card.capability, r->card.processors);
     setenv("STANDIN", text, 1);
     if (r->gpus == 1)
         return;
@@ -66,9 +72,10 @@ static void describe_card(const plan_rehearsal *r)
 static uf_status set_environment(const plan_rehearsal *r, const char *package)
 {
     static const char *const dropped[] = {
-        "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING",
-        "CUDA_VISIBLE_DEVICES",    "UNFRAG_SPILL",       "UNFRAG_MEMORY",
-        "UNFRAG_HEADROOM",         "UNFRAG_PLAN_WHOLE",  "STANDIN_REPORT"};
+        "PYTORCH_CUDA_ALLOC_CONF",   "PYTORCH_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING",
+        "CUDA_VISIBLE_DEVICES",      "UNFRAG_SPILL",       "UNFRAG_MEMORY",
+        "UNFRAG_HEADROOM",           "UNFRAG_PLAN_WHOLE",  "STANDIN_REPORT",
+        "UNFRAG_PLAN_WATCH_HANDLERS"};
     static const char *const fixed[][2] = {
         {"UNFRAG_OBSERVE", "1"},      {"UNFRAG_RECORD_LIMIT", "none"},
         {"WANDB_MODE", "disabled"},   {"COMET_MODE", "disabled"},
@@ -92,6 +99,8 @@ static uf_status set_environment(const plan_rehearsal *r, const char *package)
     set_number("UNFRAG_PLAN_SECONDS", r->seconds);
     if (r->whole)
         set_number("UNFRAG_PLAN_WHOLE", 1);
+    if (r->filling == PLAN_WATCHES_HANDLERS)
+        set_number("UNFRAG_PLAN_WATCH_HANDLERS", 1);
     describe_card(r);
 
     uf_path runtime = plan_path(package, "lib/cuda12");
@@ -110,6 +119,8 @@ static void become_script(const plan_rehearsal *r, plan_guard guard, const char 
 {
     setpgid(0, 0);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    if (r->filling == PLAN_FILLS)
+        dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
     dup2(STDERR_FILENO, STDOUT_FILENO);
     syscall(CLOSE_RANGE, STDERR_FILENO + 1, ~0U, CLOSE_AT_EXEC);
     char kind = 'g';
@@ -181,17 +192,18 @@ static bool read_note(const char *scratch, const char *name, char *text, size_t 
     return true;
 }
 
-/* The request is two lines: the script's Python, and a model's name. */
+/* The request is three lines: the script's Python, a model's name, and its revision. */
 static void serve_fetch(const char *scratch, const char *package)
 {
     char request[2 * PATH_MAX], *rest = request;
     if (!read_note(scratch, "fetch", request, sizeof request))
         return;
     char *python = strsep(&rest, "\n"), *model = strsep(&rest, "\n");
+    char *revision = strsep(&rest, "\n");
     uf_path script = plan_path(package, "_plan/fetch.py"), cache = plan_path(scratch, "hub");
-    char *arguments[] = {python, script.text, model, cache.text, NULL};
+    char *arguments[] = {python, script.text, model, revision, cache.text, NULL};
     pid_t fetcher;
-    if (model && posix_spawn(&fetcher, python, NULL, NULL, arguments, environ) == 0)
+    if (revision && posix_spawn(&fetcher, python, NULL, NULL, arguments, environ) == 0)
         waitpid(fetcher, NULL, 0);
     unlink(plan_path(scratch, "fetch").text);
 }
@@ -221,6 +233,11 @@ static uf_status await(const plan_rehearsal *r, const char *package, pid_t child
     if (end.si_code != CLD_EXITED)
         return uf_fail(UF_IO, "the script was ended by a signal (%s), so there is no plan",
                        strsignal(end.si_status));
+    if (end.si_status && plan_rehearsal_left(r, "offline"))
+        return uf_fail(
+            UF_IO,
+            "the script failed for want of the network, which it lacks in a plan. Download its "
+            "data, and any weights that are not a Hugging Face model's, and plan it again");
     if (end.si_status)
         return uf_fail(UF_IO, "the script failed with exit code %d, so there is no plan",
                        end.si_status);
@@ -244,7 +261,8 @@ static uf_status rehearse_once(const plan_rehearsal *r)
 uf_status plan_rehearse(const plan_rehearsal *rehearsal)
 {
     uf_status status = rehearse_once(rehearsal);
-    if (status != UF_IO || access(plan_path(rehearsal->scratch, "shortened").text, F_OK) != 0)
+    if (status != UF_IO || !plan_rehearsal_left(rehearsal, "shortened") ||
+        rehearsal->filling == PLAN_FILLS || plan_rehearsal_left(rehearsal, "offline"))
         return status;
     cli_notice("the script may need every batch of its loaders: running it again, whole");
     plan_rehearsal whole = *rehearsal;

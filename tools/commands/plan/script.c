@@ -22,7 +22,7 @@ const cli_flag plan_script_flags[] = {
      .max = 1 << 16},
     {"largest", CLI_TEXT, "LOW:HIGH",
      .help = "find the largest number that fits in place of {} in the command"},
-    {"time", CLI_INTEGER, "SECONDS", "stop the script this long after its first use of CUDA", "120",
+    {"time", CLI_INTEGER, "SECONDS", "stop the script after this much work on the card", "120",
      .min = 1, .max = 1e6},
     {"whole", CLI_SWITCH, .help = "run every batch of each DataLoader"},
     {"unguarded", CLI_SWITCH,
@@ -114,8 +114,14 @@ static uf_status answer_call(const cli_call *call, const plan_rehearsal *rehears
     uf_file_path kept;
     if (cli_given(call, "record"))
         UF_TRY(prepare_recording(call, rehearsal->command, &kept));
-    UF_TRY(plan_answer_find(rehearsal, limit, answer));
+    plan_rehearsal first = *rehearsal;
+    first.filling = limit == UF_AUTO ? PLAN_NEVER_FILLS : PLAN_WATCHES_HANDLERS;
+    UF_TRY(plan_answer_find(&first, limit, answer));
     if (cli_given(call, "record"))
+        UF_TRY(plan_copy_file(answer->recording.text, kept.text));
+    if (!answer->fits && plan_rehearsal_left(rehearsal, "handler"))
+        UF_TRY(plan_answer_try_filling(rehearsal, answer));
+    if (answer->caught_ooms && cli_given(call, "record"))
         UF_TRY(plan_copy_file(answer->recording.text, kept.text));
     if (cli_given(call, "all-cards"))
         UF_TRY(plan_answer_add_classes(rehearsal, answer));

@@ -30,7 +30,7 @@ static bool holds(const json_t *object, const char *key)
 
 static bool is_too_close(const plan_answer *answer)
 {
-    return answer->limit != UF_AUTO &&
+    return answer->limit != UF_AUTO && !answer->caught_ooms &&
            plan_judge(answer, PLAN_DEFAULT, answer->limit) == PLAN_TOO_CLOSE;
 }
 
@@ -62,9 +62,10 @@ static uf_status print_json(const plan_answer *answer, uint64_t largest)
         roles = uf_json_with(roles, text_in(json_array_get(shares, i), "role"),
                              uf_json_number(number_in(json_array_get(shares, i), "bytes")));
     for (plan_allocator it = 0; it < PLAN_ALLOCATORS; it++)
-        needs = uf_json_with(needs, allocator_keys[it], uf_json_number(answer->needs[it].high));
+        needs = uf_json_with(needs, allocator_keys[it], uf_json_number(answer->needs[it]));
     json_t *saw = json_object_get(answer->findings, "saw");
     json_object_set_new(saw, "steps", uf_json_number(answer->steps));
+    json_object_set_new(saw, "caught_ooms", uf_json_number(answer->caught_ooms));
     json_object_set_new(saw, "partial_recording", json_boolean(answer->partial));
     json_t *plan = json_pack(
         "{sb sb so so so ss so so so sO so so}", "fits", answer->fits, "too_close",
@@ -129,6 +130,12 @@ static void show_peak(uf_document *doc, const plan_answer *answer)
                       UF_SIZE(answer->peak_reserved), limited ? verdict : "",
                       limited ? UF_SIZE(answer->limit) : "",
                       is_too_close(answer) ? ", but that is too close to call" : "");
+    if (answer->caught_ooms)
+        uf_document_headline(doc, "Caught",
+                             "It runs out %" PRIu64
+                             " time%s, catches that, and goes on. The peak is that of this run. "
+                             "The cards below are for a run that never runs out.",
+                             answer->caught_ooms, UF_PLURAL(answer->caught_ooms));
     show_shares(doc, NULL, json_object_get(answer->peak, "roles"), "role");
     show_shares(doc, "Modules", json_object_get(answer->peak, "modules"), "module");
     show_shares(doc, "Lines", json_object_get(answer->peak, "holders"), "site");
@@ -142,9 +149,9 @@ static void show_cards(uf_document *doc, const plan_answer *answer)
     uf_document_table(doc, "lrlll");
     uf_document_cells(doc, "", "", "", "", "");
     uf_document_cells(doc, "", "", "PyTorch", "expandable", "unfrag run");
-    uf_document_cells(doc, "the job needs", "", UF_SIZE(answer->needs[PLAN_DEFAULT].high));
-    uf_document_cell(doc, "up to %s", UF_SIZE(answer->needs[PLAN_EXPANDABLE].high));
-    uf_document_cells(doc, UF_SIZE(answer->needs[PLAN_UNFRAG].high));
+    uf_document_cells(doc, "the job needs", "", UF_SIZE(answer->needs[PLAN_DEFAULT]));
+    uf_document_cells(doc, UF_SIZE(answer->needs[PLAN_EXPANDABLE]),
+                      UF_SIZE(answer->needs[PLAN_UNFRAG]));
     for (int i = 0; i < TR_CARDS; i++) {
         if (answer->cards[i][PLAN_DEFAULT] == PLAN_NOT_RUN) {
             uf_text_add(&not_run, "%s%s", not_run.length ? ", " : "", tr_cards[i].name);
@@ -193,8 +200,9 @@ static void show_saw(uf_document *doc, const plan_rehearsal *rehearsal, const pl
         show_loader(doc, json_array_get(loaders, i));
     if (holds(saw, "time_limit"))
         uf_document_headline(doc, "Stopped",
-                             "after %" PRIu64 " s, before the script's end. What comes later may "
-                             "need more: a larger --time goes further.",
+                             "at the limit of %" PRIu64
+                             " s, before the script's end. What comes later may need more: a "
+                             "larger --time goes further.",
                              rehearsal->seconds);
     if (answer->partial)
         uf_document_headline(doc, "Partial",

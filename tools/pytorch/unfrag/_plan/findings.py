@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,12 +16,18 @@ from .._base import PACKAGE, short_path
 FOLDER = Path(os.environ["UNFRAG_PLAN"])
 OWN_FOLDER = FOLDER / "runs" / str(os.getpid())
 
+# The script may take this many times its limit in all, with compiling and preparing data.
+IDLE_FACTOR = 5
+TICK_SECONDS = 0.25
+
 
 class Progress:
     """Counts that only rise."""
 
     def __init__(self) -> None:
-        self.work = 0  # operations on tensors whose values are unknown, as a model's are
+        self.operations = 0  # on the card
+        self.work = 0  # those on tensors whose values are unknown, as a model's are
+        self.products = 0  # the part of that work that only a forward or backward pass does
         self.backward_work = 0
         self.steps = 0  # of any optimizer
 
@@ -58,7 +65,22 @@ def note_unknown_workspace(name: str) -> None:
         saw["unknown_workspaces"].append(name)
 
 
+_mode_began: tuple[int, int] | None = None  # products and backward work at the latest eval()
+
+
+def note_mode(training: bool) -> None:
+    """An evaluation is a time after eval() with forward passes, and no backward one."""
+    global _mode_began  # noqa: PLW0603
+    now = progress.products, progress.backward_work
+    if _mode_began and now[0] > _mode_began[0] and now[1] == _mode_began[1]:
+        saw["evaluation"] = True
+    _mode_began = None if training else now
+
+
 def _write(_: object) -> None:
+    note_mode(training=True)
+    # A script may make the same loader anew for each evaluation.
+    saw["loaders"] = [it for i, it in enumerate(saw["loaders"]) if it not in saw["loaders"][:i]]
     guesses = [{"kind": kind, "site": site} for kind, site in list(_guesses)]
     facts = {"pytorch": sys.modules["torch"].__version__, "saw": saw, "depends_on_values": guesses}
     OWN_FOLDER.mkdir(exist_ok=True)
@@ -66,7 +88,13 @@ def _write(_: object) -> None:
     (OWN_FOLDER / "saw.json").write_text(text, "utf-8", "replace")
 
 
-def _end_at_limit() -> None:
+def _end_at_limit(seconds: float) -> None:
+    """Only time with work on the card counts, or a long compile would leave none for the job."""
+    deadline = time.monotonic() + IDLE_FACTOR * seconds
+    while seconds > 0 and time.monotonic() < deadline:
+        operations = progress.operations
+        time.sleep(TICK_SECONDS)
+        seconds -= TICK_SECONDS * (progress.operations != operations)
     saw["time_limit"] = True
     os._exit(0)  # _endings closes the recording first
 
@@ -74,9 +102,8 @@ def _end_at_limit() -> None:
 def watch(torch: Any) -> None:
     def on_cuda_start() -> None:
         _endings.watch_exit(_write)
-        timer = threading.Timer(float(os.environ["UNFRAG_PLAN_SECONDS"]), _end_at_limit)
-        timer.daemon = True
-        timer.start()
+        seconds = float(os.environ["UNFRAG_PLAN_SECONDS"])
+        threading.Thread(target=_end_at_limit, args=(seconds,), daemon=True).start()
 
     def after_step(*_: object) -> None:
         if not torch.compiler.is_compiling():

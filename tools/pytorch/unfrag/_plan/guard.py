@@ -1,11 +1,12 @@
-"""Python's part of the guard where there are no namespaces (tools/commands/plan/guard.h).
+"""Python's part of the guard (tools/commands/plan/guard.h).
 
-The script then works in a mirror of its folder, whose files are links to real ones that it cannot
-write. Before it writes one, the link gives way to a copy.
+Where there are no namespaces, the script works in a mirror of its folder, whose files are links to
+real ones that it cannot write. Before it writes one, the link gives way to a copy.
 """
 
 from __future__ import annotations
 
+import atexit
 import errno
 import os
 import shutil
@@ -17,6 +18,7 @@ from .findings import FOLDER
 
 _MIRROR = f"{FOLDER}/mirror/"
 _WRITES = os.O_WRONLY | os.O_RDWR
+_NETWORK_ERRORS = {"ConnectionError", "ConnectError", "URLError", "gaierror"}
 
 
 def _place(name: Any) -> str:
@@ -45,7 +47,21 @@ def _mirror_data_sets(config: Any) -> None:
     config.EXTRACTED_DATASETS_PATH = own / "downloads/extracted"
 
 
+def _note_need_of_network() -> None:
+    """The script's own error would only advise checking the connection."""
+    error, seen = getattr(sys, "last_value", None), []
+    while error is not None and error not in seen:
+        names = {kind.__name__ for kind in type(error).__mro__}
+        if names & _NETWORK_ERRORS and not isinstance(
+            error, (BrokenPipeError, ConnectionResetError)
+        ):
+            (FOLDER / "offline").touch()
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+
+
 def install() -> None:
+    atexit.register(_note_need_of_network)
     if not os.path.isdir(_MIRROR):
         return
     imports.after("datasets.config", _mirror_data_sets)

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from . import imports
@@ -20,7 +21,7 @@ CACHE = FOLDER / "hub"
 WEIGHTS = ("*.safetensors", "*.bin")
 
 _lock = threading.Lock()
-_provided: set[str] = set()
+_provided: set[tuple[str, str]] = set()
 
 
 def _users_cache() -> Path:
@@ -30,21 +31,30 @@ def _users_cache() -> Path:
     return Path(os.path.expanduser(named or f"{home}/hub"))
 
 
-def _fetch(model: str) -> None:
+def _fetch(model: str, revision: str) -> None:
     request, draft = FOLDER / "fetch", FOLDER / f"fetch.{os.getpid()}"
-    draft.write_text(f"{sys.executable}\n{model}\n")
+    draft.write_text(f"{sys.executable}\n{model}\n{revision}\n")
     draft.replace(request)
     while request.exists():
         time.sleep(0.05)
 
 
-def _provide(name: str, repository: str, kind: str) -> None:
+def _provide(name: str, repository: str, kind: str, revision: str) -> None:
     own, users = CACHE / name, Path(os.environ["UNFRAG_PLAN_HUB"], name)
     has_weights = any(any(users.glob(f"snapshots/**/{pattern}")) for pattern in WEIGHTS)
-    if kind == "model" and not has_weights and not own.exists():
-        _fetch(repository)
+    fetched = any((own / part / revision).exists() for part in ("refs", "snapshots"))
+    if kind == "model" and not has_weights and not fetched and not own.is_symlink():
+        _fetch(repository, revision)
     if users.exists() and not own.exists():
         own.symlink_to(users)
+
+
+def _revision_asked_for() -> str:
+    """Each of huggingface_hub's functions that look into the cache has it as an argument."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and "revision" not in frame.f_code.co_varnames:
+        frame = frame.f_back
+    return str(frame and frame.f_locals.get("revision") or "main")
 
 
 def _watch(module: Any) -> None:
@@ -53,10 +63,11 @@ def _watch(module: Any) -> None:
 
     def provide_and_name(*, repo_id: str, repo_type: str) -> str:
         name: str = name_of(repo_id=repo_id, repo_type=repo_type)
+        revision = _revision_asked_for()
         with _lock:
-            if name not in _provided:
-                _provided.add(name)
-                _provide(name, repo_id, repo_type)
+            if (name, revision) not in _provided:
+                _provided.add((name, revision))
+                _provide(name, repo_id, repo_type, revision)
         return name
 
     module.repo_folder_name = provide_and_name

@@ -105,7 +105,13 @@ def _note_generation(*_: Any, **__: Any) -> None:
     findings.saw["generation"] = True
 
 
+def _note_mode(_: Any, mode: bool = True) -> None:
+    if not torch.compiler.is_compiling():
+        findings.note_mode(mode)
+
+
 def install() -> None:
+    _before(torch.nn.Module, "train", _note_mode)
     _without_cudnn(torch.nn.RNNBase, "flatten_parameters")
     for kind in (torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU):
         _without_cudnn(kind, "forward")

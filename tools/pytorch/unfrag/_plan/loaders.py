@@ -7,10 +7,12 @@ runs whole.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 import sys
 import time
+import weakref
 from collections.abc import Generator, Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -180,17 +182,43 @@ class Pass:
         )
 
 
-def install() -> None:
-    loader_class = torch.utils.data.DataLoader
-    iterate = loader_class.__iter__
-    known: dict[tuple[int, int | None], Data] = {}
+_known: dict[tuple[int, int | None], Data] = {}
 
-    def shortened(loader: Any) -> Pass:
+
+def _data_of(dataset: Any, batches: int | None) -> Data:
+    key = id(dataset), batches
+    if key not in _known:
+        _known[key] = Data(batches)
+        with contextlib.suppress(TypeError):  # a list takes no weak reference
+            weakref.finalize(dataset, _known.pop, key)  # another may get its id
+    return _known[key]
+
+
+def _shorten(loader_class: Any) -> None:
+    iterate = loader_class.__iter__
+
+    def shortened(loader: Any) -> Iterator[Any]:
+        source: Iterator[Any] = iterate(loader)
+        if type(loader)._unfrag_shortened is not shortened:
+            return source
         try:
             batches = len(loader)
         except (TypeError, NotImplementedError):
             batches = None
-        data = known.setdefault((id(loader.dataset), batches), Data(batches))
-        return Pass(iterate(loader), data)
+        return Pass(source, _data_of(loader.dataset, batches))
 
-    loader_class.__iter__ = shortened
+    loader_class.__iter__ = loader_class._unfrag_shortened = shortened
+
+
+def install() -> None:
+    loader_class = torch.utils.data.DataLoader
+    _shorten(loader_class)
+
+    def on_subclass(subclass: Any, /, **keywords: Any) -> None:
+        """One that keeps its workers draws each epoch from a pass that must never end."""
+        super(loader_class, subclass).__init_subclass__(**keywords)
+        own = getattr(vars(subclass).get("__iter__"), "__code__", None)
+        if own and "next" in own.co_names and not {"iter", "__iter__"} & set(own.co_names):
+            _shorten(subclass)
+
+    loader_class.__init_subclass__ = classmethod(on_subclass)

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from . import findings, libraries, values, weights
+from . import findings, handlers, libraries, values, weights
 from .findings import progress
 from .values import is_float, known, storage_id
 
@@ -22,7 +22,6 @@ torch: Any = sys.modules["torch"]
 aten, Tensor = torch.ops.aten, torch.Tensor
 tree_map = torch.utils._pytree.tree_map
 
-MOST_INVENTED = 1 << 22
 # An index among more choices than this is a token. Those that end a text lie near either end.
 FEWEST_TOKENS = 1024
 
@@ -39,6 +38,7 @@ SHAPED_BY_VALUES = {
 }
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 OVERWRITES = {"copy_", "fill_", "zero_", "random_", "uniform_", "normal_", "bernoulli_"}
+PRODUCTS = {"mm", "addmm", "bmm", "convolution", "_scaled_mm"}
 # Their integer results are for the backward pass alone.
 DECIDE_NOTHING = ("dropout", "attention", "pool", "batch_norm", "embedding_bag")
 
@@ -136,7 +136,7 @@ class Call:
         return _on_cpu(self.op, self.arguments, self.keywords)
 
     def can_invent(self) -> bool:
-        return all(tensor.numel() <= MOST_INVENTED for tensor in self.unknown)
+        return all(tensor.numel() <= values.MOST_INVENTED for tensor in self.unknown)
 
 
 # ---- Operations that would read the card's bytes ----
@@ -271,8 +271,9 @@ def _follow(call: Call, result: Any) -> None:
             values.forget(tensor)
 
 
-def _count_progress() -> None:
+def _count_progress(name: str) -> None:
     progress.work += 1
+    progress.products += name in PRODUCTS
     if torch._C._current_graph_task_id() != -1:
         progress.backward_work += 1
 
@@ -287,6 +288,7 @@ def run(op: Any, arguments: Any, keywords: Any) -> Any:
     on_card = _on_card(tensors)
     if not on_card and getattr(keywords.get("device"), "type", None) != "cuda":
         return op(*arguments, **keywords)
+    progress.operations += 1
 
     if name == "masked_select" and not keywords:
         source, mask = torch.broadcast_tensors(*arguments)
@@ -303,7 +305,9 @@ def run(op: Any, arguments: Any, keywords: Any) -> Any:
     if sized_by_values and call.inputs and not call.traits.written:
         return _shape_by_values(call)
     if call.unknown:
-        _count_progress()
+        _count_progress(name)
     result = libraries.run(op, name, arguments, keywords)
+    if handlers.watching:
+        handlers.look()
     _follow(call, result)
     return result
