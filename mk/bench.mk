@@ -18,7 +18,7 @@ bench-import: $(BUILD)/unfrag
 	$(Q)$(PYTHON) tests/bench/import_snapshot.py $<
 	$(Q)PYTHONPATH=tests/support $(PYTHON) tests/bench/import_profile.py $<
 
-bench-plan: all pytorch-2.10
+bench-plan: all pytorch-2.11
 	$(Q)BUILD='$(BUILD)' PYTHONPATH=tests/support $(PYTHON) tests/bench/plan.py $(BUILD)/unfrag $(ONLY)
 
 # TORCH=2.16 takes another of the tested PyTorch versions.

@@ -25,6 +25,7 @@ for entry in "$base"/lib/python3*/site-packages/*; do
     case $name in
     # These belong to BASE's own PyTorch.
     torch* | functorch | triton* | cuda* | _cuda* | nvidia_* | setuptools-*) ;;
+    *.dist-info) ls -d "$packages/${name%%-*}"-*.dist-info >/dev/null 2>&1 || ln -s "$entry" "$packages/$name" ;;
     *) test -e "$packages/$name" || ln -s "$entry" "$packages/$name" ;;
     esac
 done

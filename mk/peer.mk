@@ -31,10 +31,10 @@ $(PEER)/replay: $(BUILD)/obj/tests/peer/replay.o $(PEER)/torch_allocator.o $(ARC
 
 peer: $(PEER)/replay
 
-.PHONY: pytorch-2.6 pytorch-2.7 pytorch-2.8 pytorch-2.10 pytorch-2.16
+.PHONY: pytorch-2.6 pytorch-2.7 pytorch-2.8 pytorch-2.10 pytorch-2.11 pytorch-2.16
 pytorch: pytorch-2.8 pytorch-2.10 pytorch-2.16
 pytorch-2.6 pytorch-2.7 pytorch-2.8: pytorch-%: torch-%-venv $(PEER)/cuda12/libnvidia-ml.so.1
-pytorch-2.10: $(PEER)/cuda12/libnvidia-ml.so.1
-pytorch-2.16: $(PEER)/cuda13/libnvidia-ml.so.1
+pytorch-2.10: reference-venv $(PEER)/cuda12/libnvidia-ml.so.1
+pytorch-2.11 pytorch-2.16: pytorch-%: torch-%-venv $(PEER)/cuda13/libnvidia-ml.so.1
 
 REFERENCE_NEEDS += peer pytorch-2.10 $(if $(ALL),pytorch) $(TORCH:%=pytorch-%)

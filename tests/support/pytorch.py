@@ -13,6 +13,7 @@ INSTALLS = {
     "2.7": ("torch-2.7", 12),
     "2.8": ("torch-2.8", 12),
     "2.10": ("reference", 12),
+    "2.11": ("torch-2.11", 13),
     "2.16": ("torch-2.16", 13),
 }
 ORDERS = {"down": 1, "up": 2, "above": 3}  # of addresses: standin_order
