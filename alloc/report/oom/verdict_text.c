@@ -47,7 +47,7 @@ static const sentence summaries[] = {
     {{GROUNDS(HIDDEN_CAP), IS(PROFILE)}, "the job needs {about}{need}, close to what it can have"},
     {{GROUNDS(OVER_CAP)}, "the job needs {about}{need}, more than the cap on this process"},
     {{GROUNDS(NO_SLACK)}, "the job needs {about}{need}, and rounding takes it past its {usable}"},
-    {{GROUNDS(MORE_FOLLOWS)}, "the job has {need%} of its {usable} so far, and more must follow"},
+    {{GROUNDS(MORE_FOLLOWS)}, "the job needs {need%} of its {usable} so far, and more must follow"},
     {{GROUNDS(TOO_CLOSE)}, NEEDS ", which is too close to call"},
     {{GROUNDS(NEARLY_FULL)}, "the job already needs {need%} of its {usable}, and probably more"},
     {{GROUNDS(MAY_BE_PEAK)}, "the job needs {need%} of its {usable}, which may be its peak"},
