@@ -7,7 +7,7 @@ from itertools import product, takewhile
 import pytest
 
 import traces
-from programs import ADAM, BACKWARD, MODEL, SCRIPT, Program, at, forward
+from programs import ADAM, BACKWARD, MODEL, SCRIPT, Program, at, forward, stack
 from snapshots import MIB
 
 RECORDED = [trace for trace in traces.shipped() + traces.further() if trace.recorded]
@@ -164,11 +164,22 @@ def test_a_full_card_in_the_first_pass_is_too_small_only_if_layers_are_left(
     judge, layers_done, verdict
 ):
     program = in_first_pass(layers_done, spare=4 * MIB)
-    program.fail(10 * MIB, forward(7) if layers_done < 12 else BACKWARD)
+    program.fail(10 * MIB, forward(7) if layers_done < 12 else at(21))
     oom = judge(program)
     assert 0.97 < oom["needed"] / oom["capacity"] < 1
     assert oom["verdict"] == verdict
     assert ("keeps 20.0 MiB a turn" in oom["reason"]) == (verdict == "too_large")
+
+
+@pytest.mark.parametrize(("adapter", "verdict"), [(False, "too_large"), (True, "cannot_tell")])
+def test_a_first_backward_pass_has_the_optimizers_state_to_come(judge, adapter, verdict):
+    program = in_first_pass(12, spare=4 * MIB)
+    layer = stack(("forward", "/env/site-packages/peft/tuners/lora/layer.py", 9))
+    program.alloc(MIB, layer * adapter + forward(10))
+    program.fail(10 * MIB, BACKWARD)
+    oom = judge(program)
+    assert oom["verdict"] == verdict
+    assert ("Adam adds 192 MiB" in oom["reason"]) != adapter
 
 
 def test_a_lower_bound_can_rule_a_fix_out_but_never_in(unfrag, judge):

@@ -30,6 +30,7 @@ def test_verdicts(unfrag, cases, card_given):
         oom = judge(unfrag, case, *(("--memory", case["card"]) if card_given else ()))
         right = oom["verdict"] == case["cause"]
         assert right or oom["basis"] != "proved", case["name"]
+        assert right or case["cause"] not in ("too_large", "leak", "single_request"), case["name"]
         assert sum(oom["breakdown"].values()) == oom["capacity"]
         assert oom["breakdown"]["unplaced"] == 0
         table[case["cause"], oom["verdict"], oom["basis"]] += 1

@@ -52,6 +52,7 @@ static const rule file_rules[] = {
     {"^train", UF_FRAME_TRAINING},
     {"finetun", UF_FRAME_TRAINING},
     {"/pin_memory.py$", UF_FRAME_PINNING},
+    {"/peft/", UF_FRAME_ADAPTER},
 };
 
 static const rule function_rules[] = {

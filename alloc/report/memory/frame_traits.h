@@ -30,6 +30,7 @@ enum uf_frame_trait {
     UF_FRAME_MAP_LOCATION = 1 << 23, /* torch.load was told where to put tensors */
     UF_FRAME_KV_CACHE = 1 << 24,
     UF_FRAME_GRADIENT_SHARD = 1 << 25, /* FSDP makes this rank's part of the gradients */
+    UF_FRAME_ADAPTER = 1 << 28,        /* only a few of the weights are trained */
 };
 
 /* A frame's traits are those of its file and of its function together. */

@@ -219,6 +219,7 @@ typedef struct {
     uint64_t need_seen;              /* of `need`, before it was projected from the job's parts */
     uint64_t to_follow;              /* what the rest of an unmatched step will probably add */
     uint64_t kept_per_turn;          /* by the loop that adds it, if one does */
+    uint64_t assumed_state;          /* of an optimizer that has yet to step, if it is Adam */
     uint64_t lowest_peak;            /* of a step, where steps differ */
     uint64_t longer_peak;            /* what a later and longer batch may plausibly need */
     uint64_t leaked, leak_per_step;

@@ -110,6 +110,10 @@ static uf_status find_what_follows(const uf_device_walk *walk, uf_failure *f)
     }
     if (role == UF_ROLE_ACTIVATIONS && activations >= KEPT_FOR_BACKWARD)
         e->to_follow = e->request; /* its gradient */
+    bool trains_all = (role == UF_ROLE_GRADIENTS || role == UF_ROLE_BACKWARD) &&
+                      !(e->frame_traits & UF_FRAME_ADAPTER);
+    if (trains_all && !uf_is(e, UF_FACT_STATE_MADE) && !uf_device_walk_device(walk)->truncated)
+        e->assumed_state = uf_times(e->by_role[UF_ROLE_PARAMETERS], 2);
     e->facts.is[UF_FACT_FIRST_STEP] &= role != UF_ROLE_PARAMETERS;
     uf_turns turns;
     UF_TRY(uf_turns_find(walk, &f->request, &turns));

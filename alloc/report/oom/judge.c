@@ -41,7 +41,7 @@ uf_evidence uf_evidence_none(void)
     e.need = e.kept = e.reference_step = e.state_to_come = e.lowest_peak = e.longer_peak =
         e.leaked = e.leak_per_step = e.peak_spilled = e.max_split_size = e.pin = e.number =
             UF_UNKNOWN;
-    e.need_seen = e.to_follow = e.kept_per_turn = UF_UNKNOWN;
+    e.need_seen = e.to_follow = e.kept_per_turn = e.assumed_state = UF_UNKNOWN;
     return e;
 }
 
@@ -112,6 +112,9 @@ static uf_grounds weigh_gaps(const uf_evidence *e)
     bool outweighs_gaps = e->cause.kind && e->cause.bytes / 2 > e->gaps;
     if (uf_plus(now, uf_or_zero(e->to_follow)) > e->usable || (outweighs_gaps && cause_grows(e)))
         return UF_GROUNDS_MORE_FOLLOWS;
+    if (!uf_is(e, UF_FACT_INSPECTED) && e->gaps < e->usable / SLIM &&
+        uf_plus(e->need, uf_or_zero(e->assumed_state)) > e->usable)
+        return UF_GROUNDS_STATE_FOLLOWS;
     if (e->gaps >= e->usable / SLIM && (uf_is(e, UF_FACT_FIRST_STEP) || outweighs_gaps))
         return UF_GROUNDS_REST_UNKNOWN;
     if (e->gaps >= e->usable / SLIM)
@@ -234,6 +237,7 @@ uf_judgement uf_judge(const uf_evidence *evidence)
         [UF_GROUNDS_OVER_CAP] = UF_VERDICT_TOO_LARGE,
         [UF_GROUNDS_NO_SLACK] = UF_VERDICT_TOO_LARGE,
         [UF_GROUNDS_MORE_FOLLOWS] = UF_VERDICT_TOO_LARGE,
+        [UF_GROUNDS_STATE_FOLLOWS] = UF_VERDICT_TOO_LARGE,
         [UF_GROUNDS_NEARLY_FULL] = UF_VERDICT_TOO_LARGE,
     };
     uint64_t reach = find_reach(evidence);

@@ -18,13 +18,14 @@ typedef enum {
     UF_GROUNDS_REMAINDER,  /* partly used pages or private pools defeat even stitch */
     UF_GROUNDS_LARGE_GAPS, /* it fits so far, with much of the device in gaps */
 
-    UF_GROUNDS_BUDGET,       /* the framework says that the job does not fit */
-    UF_GROUNDS_PILED_UP,     /* results are gathered on the device, and grow with the data */
-    UF_GROUNDS_OVER,         /* live bytes exceed the device */
-    UF_GROUNDS_OVER_CAP,     /* or any size that a hidden cap can have */
-    UF_GROUNDS_NO_SLACK,     /* they come so near it that no allocator has room to work */
-    UF_GROUNDS_MORE_FOLLOWS, /* they fit so far, but the step shows that too much is to come */
-    UF_GROUNDS_NEARLY_FULL,  /* they all but fill it before any work, or by a message's figures */
+    UF_GROUNDS_BUDGET,        /* the framework says that the job does not fit */
+    UF_GROUNDS_PILED_UP,      /* results are gathered on the device, and grow with the data */
+    UF_GROUNDS_OVER,          /* live bytes exceed the device */
+    UF_GROUNDS_OVER_CAP,      /* or any size that a hidden cap can have */
+    UF_GROUNDS_NO_SLACK,      /* they come so near it that no allocator has room to work */
+    UF_GROUNDS_MORE_FOLLOWS,  /* they fit so far, but the step shows that too much is to come */
+    UF_GROUNDS_STATE_FOLLOWS, /* or the optimizer's state is, if it has the usual one */
+    UF_GROUNDS_NEARLY_FULL,   /* they all but fill it before any work, or by a message's figures */
 
     UF_GROUNDS_TOO_CLOSE,    /* the projected need is within its error of the device */
     UF_GROUNDS_MAY_BE_PEAK,  /* they all but fill it, but perhaps nothing follows */

@@ -143,6 +143,7 @@ static bool add_size(const uf_evidence *e, const char *at, uf_text *out, bool *i
         {"own_outside", e->own_outside},
         {"need", e->need},
         {"state_to_come", e->state_to_come},
+        {"assumed_state", e->assumed_state},
         {"to_follow", e->to_follow},
         {"kept_per_turn", e->kept_per_turn},
         {"barely_over", only_if(strcmp(UF_SIZE(e->need), UF_SIZE(e->usable)) == 0,

@@ -48,6 +48,7 @@ static const sentence summaries[] = {
     {{GROUNDS(OVER_CAP)}, "the job needs {about}{need}, more than the cap on this process"},
     {{GROUNDS(NO_SLACK)}, "the job needs {about}{need}, and rounding takes it past its {usable}"},
     {{GROUNDS(MORE_FOLLOWS)}, "the job needs {need%} of its {usable} so far, and more must follow"},
+    {{GROUNDS(STATE_FOLLOWS)}, "the job needs {need%} of its {usable} before any optimizer state"},
     {{GROUNDS(TOO_CLOSE)}, NEEDS ", which is too close to call"},
     {{GROUNDS(NEARLY_FULL)}, "the job already needs {need%} of its {usable}, and probably more"},
     {{GROUNDS(MAY_BE_PEAK)}, "the job needs {need%} of its {usable}, which may be its peak"},
@@ -142,6 +143,10 @@ static const sentence reasons[] = {
      "It ran out in a loop, such as one over layers, that keeps {kept_per_turn} a turn."},
     {{GROUNDS(MORE_FOLLOWS), CAUSE(NONE)},
      "The rest of the step probably adds {to_follow} or more."},
+    {{GROUNDS(STATE_FOLLOWS)},
+     "Closing every gap would leave {spare}, and Adam adds {assumed_state} from the second step "
+     "on. "
+     "With plain SGD, or with frozen weights, the job may just fit."},
     {{GROUNDS(TOO_CLOSE)},
      "It fits so far with the gaps closed. Run it so: the next report will then know."},
     {{GROUNDS(NEARLY_FULL)},
