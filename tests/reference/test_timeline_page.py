@@ -270,13 +270,15 @@ def test_the_tree_of_modules_opens_filters_and_colours(view, unfrag, failed):
         sizes = [size // MIB for size in page.exact("#modules td.number span")]
         return list(zip(names, sizes, strict=True))
 
-    rest = [("attn.qkv", 24), ("head", 6), ("outside all modules", 50)]
+    rest = [("attn.qkv", 24), ("head", 6), ("made outside modules", 50)]
     assert rows() == [("model.layers.*", 118), ("mlp", 94), *rest]
     page.click("[aria-label='Open model.layers.*.mlp']")
     assert rows() == [("model.layers.*", 118), ("mlp", 94), ("up", 64), ("down", 30), *rest]
     page.click("#modules button:text-is('up')")
     assert page.holders() == [60 * MIB, 4 * MIB]
     assert page.text("#clear") == "✕ Only model.layers.*.mlp.up"
+    page.click("#verdict button:text-is('model.layers.*.attn')")
+    assert page.holders() == [24 * MIB]
     page.show("by=module")
     assert "model.layers.*.attn" in page.text("#legend")
 

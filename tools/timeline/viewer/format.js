@@ -25,6 +25,7 @@ export const counted = (number, noun) => `${count(number)} ${noun}${number === 1
 /** @param {number} part @param {number} whole */
 export function share(part, whole) {
   const percent = whole ? (100 * part) / whole : 0;
+  if (percent > 0 && percent < 0.05) return "<0.1%";
   return `${percent.toFixed(percent > 0 && percent < 0.95 ? 1 : 0)}%`;
 }
 

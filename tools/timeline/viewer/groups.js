@@ -1,7 +1,7 @@
 // Which blocks match the search and the filters, and the colour of each.
 
 import { color } from "dom.js";
-import { pathsTo } from "modules.js";
+import { NO_MODULE, pathsTo } from "modules.js";
 
 /**
  * @typedef {import("device.js").Device} Device
@@ -104,11 +104,11 @@ function largestGroups(device, view) {
     for (const block of device.liveAt(device.slotOf(moment))) {
       const kind = device.kindOf(block);
       const key = keyOf(kind, view);
-      const label = view.by === "site" ? kind.site.brief : key;
+      const label = view.by === "site" ? kind.site.brief : key || NO_MODULE;
       const total = totals.get(key) || { label, bytes: 0, area: 0 };
       total.bytes += size[block];
       total.area += size[block] * (Math.min(freed[block], device.data.last + 1) - born[block]);
-      if (key) totals.set(key, total);
+      totals.set(key, total);
     }
   }
   return [...totals]
@@ -125,7 +125,7 @@ function largestGroups(device, view) {
  */
 export function chooseGroups(device, view) {
   const by = colouredBy(view);
-  const rest = { site: "other lines", module: "other modules, or none", role: "other tags" }[by];
+  const rest = { site: "other lines", module: "other modules", role: "other tags" }[by];
   return [
     ...(by === "role" ? roleGroups(device) : largestGroups(device, view)),
     { key: "", label: rest, color: GREY },

@@ -4,6 +4,8 @@ import { byId, faint, fill, link, make } from "dom.js";
 import { count, share, size } from "format.js";
 import { update, view } from "view.js";
 
+export const NO_MODULE = "made outside modules";
+
 const MOST_CHILDREN = 12;
 const WORTH_OPENING = 0.1; // of the bytes in modules
 
@@ -140,7 +142,7 @@ export function drawModules(pane, blocks) {
     return rest.blocks ? [...rows, row(pane, rest, depth, noTwist(), more)] : rows;
   }
 
-  const rest = outside.blocks > 0 && row(pane, outside, 0, noTwist(), faint("outside all modules"));
+  const rest = outside.blocks > 0 && row(pane, outside, 0, noTwist(), faint(NO_MODULE));
   const headings = [
     make("th", {}, "Module"),
     make("th", { className: "wide" }),

@@ -74,8 +74,9 @@ function failureFinding(pane, failure, moment) {
   return [
     "Failed",
     link(where, () => pane.travel.jump(moment)),
-    `: ${size(failure.request)} for ${briefOf(pane, failure.site)}, ` +
-      `with ${size(failure.live)} live` +
+    `: ${size(failure.request)} for ${briefOf(pane, failure.site)}` +
+      (failure.scope ? ` in ${failure.scope}` : "") +
+      `, with ${size(failure.live)} live` +
       (failure.reserved === null ? "" : ` of ${size(failure.reserved)} reserved`),
     failure.verdict === "fragmentation" &&
       free >= failure.request &&
@@ -86,19 +87,29 @@ function failureFinding(pane, failure, moment) {
 
 /** @param {Pane} pane @param {any} scene @param {number} moment @returns {Finding[]} */
 function sceneFindings(pane, scene, moment) {
-  const { gaps, holders } = scene;
+  const { gaps, holders, modules } = scene;
+  /** @param {any[]} rows @param {(row: any) => Node} name */
+  const twoLargest = (rows, name) =>
+    rows
+      .slice(0, 2)
+      .flatMap((row, i) => [
+        i ? "; " : "",
+        name(row),
+        ` ${size(row.bytes)} of ${row.role} (${share(row.bytes, scene.live)})`,
+      ]);
+  /** @param {{module: string}} row */
+  const moduleLink = ({ module }) =>
+    link(module, () => {
+      update({ ...NO_FILTERS, module });
+      pane.travel.moveTo(moment);
+    });
   const pin = gaps && gaps.bytes > scene.reserved / 50 && gaps.pins[0];
   return [
     Boolean(holders.length) && [
       "Held most",
-      ...holders
-        .slice(0, 2)
-        .flatMap((/** @type {any} */ holder, /** @type {number} */ i) => [
-          i ? "; " : "",
-          siteLink(pane, holder.site, moment),
-          ` ${size(holder.bytes)} of ${holder.role} (${share(holder.bytes, scene.live)})`,
-        ]),
+      ...twoLargest(holders, ({ site }) => siteLink(pane, site, moment)),
     ],
+    Boolean(modules.length) && ["Modules", ...twoLargest(modules, moduleLink)],
     Boolean(pin) && [
       "Gaps",
       `${size(gaps.bytes)} in ${counted(gaps.count, "gap")}, the largest ${size(gaps.largest)}; `,
@@ -129,6 +140,7 @@ const fixFinding = (fix, index) => [
       .filter(Boolean)
       .join("; "),
   ),
+  Boolean(fix.code) && fix.code !== fix.change && make("pre", {}, fix.code),
 ];
 
 /**
