@@ -248,7 +248,8 @@ typedef struct uf_frame {
     uint32_t line; /* 0 where unknown; `file` may then name a program or library */
 } uf_frame;
 
-/* A stack, a tag and a scope, valid in every heap for the life of the process. 0 has none. */
+/* A stack, a tag and a scope, valid in every heap for the life of the process. 0 has none. Call
+ * sites that have different ones of the three may be joined with `|`, at no cost. */
 typedef uint64_t uf_callsite;
 
 /* The stack is `frames`, innermost first, and then those of `outer`, which may be 0 and also gives

@@ -18,6 +18,17 @@ extern "C" uint64_t probe_fingerprint()
     return unfrag::PythonStack().glance().fingerprint;
 }
 
+extern "C" bool probe_watch(const void *code)
+{
+    return unfrag::PythonStack::watch_method(code);
+}
+
+extern "C" const void *probe_object(bool outermost)
+{
+    const unfrag::PythonStack::Glance seen = unfrag::PythonStack().glance();
+    return outermost ? seen.outermost : seen.innermost;
+}
+
 extern "C" const char *probe_frames()
 {
     static thread_local std::string text;

@@ -29,6 +29,21 @@ class Thing:
     def __del__(self):
         check()
 
+class Module:
+    def __call__(self, *inner, **keywords):
+        return inner[0](*inner[1:]) if inner else [probe.probe_object(it) for it in (1, 0)]
+
+def watch(code):
+    return ctypes.PyDLL(sys.argv[1]).probe_watch(ctypes.py_object(code)) & 1
+
+probe.probe_object.restype = ctypes.c_void_p
+assert watch(Module.__call__.__code__)
+
+def check_objects():
+    outer, middle, inner = Module(), Module(), Module()
+    if outer(middle, inner) != [id(outer), id(inner)] or probe.probe_object(0) is not None:
+        wrong.append("the objects of the watched method")
+
 def generator():
     yield check()
     yield from map(lambda _: check(), range(2))
@@ -43,6 +58,7 @@ def deep(frames):
 def everything():
     for _ in range(100):  # until the interpreter has specialised the calls
         Thing()
+        check_objects()
         [*generator()]
     asyncio.run(coroutine())
     deep(100)

@@ -112,6 +112,12 @@ static void a_call_sites_scope_is_inherited_and_recorded_with_its_module(void **
     }
     assert_ok(uf_scope_pop());
     assert_int_equal(site, forward_line(7));
+    uf_callsite tag, scope, whole;
+    assert_ok(uf_callsite_make(NULL, 0, 0, "workspace", &tag));
+    assert_ok(uf_callsite_scope(0, "head", &scope));
+    assert_ok(uf_callsite_make(NULL, 0, site, "workspace", &whole));
+    assert_ok(uf_callsite_scope(whole, "head", &whole));
+    assert_int_equal(site | tag | scope, whole);
     static char long_name[4098];
     memset(long_name, 'x', sizeof long_name - 1);
     assert_status(uf_callsite_scope(site, long_name, &site), UF_INVALID, "at most 4096");

@@ -27,15 +27,15 @@ def _children(module: Any) -> dict[str, Any]:
     return {name: child for name, child in list(table.items()) if child is not None}
 
 
-def _only_wraps(module: Any, path: str) -> bool:
+def _only_wraps(module: Any, children: dict[str, Any], path: str) -> bool:
     """As DDP and peft wrap a model, and torch.compile and FSDP any part of one."""
-    children = _children(module)
     if len(children) != 1:
         return False
     ((name, child),) = children.items()
+    if path or name.startswith("_"):
+        return name.startswith("_")
     is_model = not all(map(str.isdigit, _children(child)))
-    has_weights = bool(attributes(module).get("_parameters"))
-    return name.startswith("_") or (not path and is_model and not has_weights)
+    return is_model and not attributes(module).get("_parameters")
 
 
 def paths(root: Any, prefix: str = "") -> Iterator[tuple[Any, str]]:
@@ -43,8 +43,9 @@ def paths(root: Any, prefix: str = "") -> Iterator[tuple[Any, str]]:
     seen, queue = {id(root)}, [(root, prefix)]
     for module, path in queue:
         yield module, path
-        wraps = _only_wraps(module, path)
-        for name, child in _children(module).items():
+        children = _children(module)
+        wraps = _only_wraps(module, children, path)
+        for name, child in children.items():
             if id(child) not in seen:
                 seen.add(id(child))
                 # A bare number would say nothing.

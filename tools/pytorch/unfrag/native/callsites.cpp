@@ -22,15 +22,24 @@ namespace
 /* The cache starts afresh beyond this. Only code that keeps being compiled gets there. */
 constexpr size_t MOST_CACHED_SITES = 1 << 17;
 
+uf_callsite tag_named(const char *name)
+{
+    uf_callsite tag = 0;
+    (void)uf_callsite_make(nullptr, 0, 0, name, &tag);
+    return tag;
+}
+
 /* A PythonStack's lock guards it. */
 struct Sites {
     std::unordered_map<uint64_t, uf_callsite> by_fingerprint;
     std::pair<uint64_t, uf_callsite> recent[1024]; /* in front of that, by a key's low bits */
     ForwardSites forward;
     ModuleNames modules;
+    const uf_callsite activations = tag_named("activations"), gradients = tag_named("gradients"),
+                      backward = tag_named("backward");
 };
 
-std::atomic<bool> taking_sites;
+std::atomic<bool> taking_sites, watching_modules;
 
 /* This thread's nodes before `sequence` have their sites, the last of them `site`. */
 thread_local struct {
@@ -40,7 +49,7 @@ thread_local struct {
 
 /* Of the node that last came here on this thread, and how far the forward pass was then. */
 thread_local struct {
-    uf_callsite site;
+    Place site;
     uint64_t notes;
 } previous_node;
 
@@ -80,7 +89,7 @@ uf_callsite make_site(const PythonStack &stack, const std::type_info *node, uf_c
 
 /* AccumulateGrad has no operation. It runs straight after the node that made its gradient, so the
  * nearest known line is that of the previous node or, early in a pass, the forward pass's last. */
-uf_callsite forward_site_of(const ForwardSites &forward, NodeNumber node)
+Place forward_site_of(const ForwardSites &forward, NodeNumber node)
 {
     if (node.sequence != NO_SEQUENCE)
         previous_node = {forward.of(node), forward.notes()};
@@ -89,50 +98,33 @@ uf_callsite forward_site_of(const ForwardSites &forward, NodeNumber node)
     return previous_node.site;
 }
 
-template <class Make> uf_callsite cached(uint64_t key, Make make)
+/* Its module is that of the node's forward operation. */
+Place place_of(const PythonStack &stack, uint64_t key, const RunningNode &node)
 {
     auto &sites = immortal<Sites>();
+    Place forward{};
+    if (node.type) {
+        forward = forward_site_of(sites.forward, node.number);
+        key = hash_with(hash_with(key, reinterpret_cast<uintptr_t>(node.type)), forward.stack);
+    }
     auto &recent = sites.recent[key % std::size(sites.recent)];
     if (recent.first != key) {
         if (sites.by_fingerprint.size() == MOST_CACHED_SITES)
             sites.by_fingerprint.clear();
         auto known = sites.by_fingerprint.find(key);
         if (known == sites.by_fingerprint.end())
-            known = sites.by_fingerprint.emplace(key, make()).first;
+            known =
+                sites.by_fingerprint.emplace(key, make_site(stack, node.type, forward.stack)).first;
         recent = *known;
     }
-    return recent.second;
-}
-
-uf_callsite site_of(const PythonStack &stack, uint64_t key, const RunningNode &node)
-{
-    uf_callsite forward = 0;
-    if (node.type) {
-        forward = forward_site_of(immortal<Sites>().forward, node.number);
-        key = hash_with(hash_with(key, reinterpret_cast<uintptr_t>(node.type)), forward);
-    }
-    return cached(key, [&] { return make_site(stack, node.type, forward); });
-}
-
-/* Either label may be null. A label's address stands for its text. */
-uf_callsite labelled(uf_callsite site, const char *module, const char *tag)
-{
-    if (!module && !tag)
-        return site;
-    uint64_t key = hash_with(hash_with(UINT64_MAX, site), reinterpret_cast<uintptr_t>(module));
-    return cached(hash_with(key, reinterpret_cast<uintptr_t>(tag)), [&] {
-        if (module)
-            (void)uf_callsite_scope(site, module, &site);
-        (void)uf_callsite_make(nullptr, 0, site, tag, &site);
-        return site;
-    });
+    return {recent.second, forward.module};
 }
 
 /* It lets go of the stack while Python answers. */
-const char *running_module(std::optional<PythonStack> &stack, const PythonStack::Glance &seen)
+uf_callsite running_module(std::optional<PythonStack> &stack, const PythonStack::Glance &seen)
 {
     ModuleNames &modules = immortal<Sites>().modules;
-    if (const char *name = modules.known(seen))
+    if (uf_callsite name = modules.known(seen))
         return name;
     if (modules.is_worth_asking(seen)) {
         stack.reset();
@@ -143,13 +135,14 @@ const char *running_module(std::optional<PythonStack> &stack, const PythonStack:
     return modules.nearest(seen.innermost);
 }
 
-/* Of a block of the backward pass. One that a checkpoint makes again is left to its stack. */
-const char *backward_tag(size_t size, const char *module)
+/* Of a block of the backward pass. One that a checkpoint may be making again is left to its stack.
+ */
+uf_callsite backward_tag(const Sites &sites, size_t size, bool is_in_module)
 {
-    if (module || gradients_are_enabled())
-        return nullptr;
+    if (!watching_modules || is_in_module || gradients_are_enabled())
+        return 0;
     std::optional<bool> is_gradient = may_become_a_gradient(size);
-    return !is_gradient ? nullptr : *is_gradient ? "gradients" : "backward";
+    return !is_gradient ? 0 : *is_gradient ? sites.gradients : sites.backward;
 }
 
 } // namespace
@@ -166,7 +159,8 @@ void start_callsites()
 bool watch_modules(const void *call_code, uf_torch_namer *namer)
 {
     ModuleNames::namer = namer;
-    return !taking_sites || PythonStack::watch_method(call_code);
+    watching_modules = taking_sites && PythonStack::watch_method(call_code);
+    return watching_modules || !taking_sites; /* start_callsites() has spoken of the second */
 }
 
 void name_module(const void *module, const char *name)
@@ -185,19 +179,24 @@ uf_callsite allocating_site(size_t size)
     const RunningNode node = running_node();
     std::optional<PythonStack> stack(std::in_place);
     const PythonStack::Glance seen = stack->glance();
-    const char *module = seen.innermost ? running_module(stack, seen) : nullptr;
-    uf_callsite site = site_of(*stack, seen.fingerprint, node);
-    uint64_t next = next_sequence();
-    bool has_new_nodes = next != noted.sequence;
+    const uf_callsite module = seen.innermost ? running_module(stack, seen) : 0;
+    Place place = place_of(*stack, seen.fingerprint, node);
+    if (module)
+        place.module = module;
+    auto &sites = immortal<Sites>();
+    if (uint64_t next = next_sequence(); next != noted.sequence) {
+        sites.forward.note({autograd_thread(), next}, place);
+        noted = {next, place.stack};
+    }
     /* An operation's further results come from the same site, with no new node between. */
-    noted = {next, has_new_nodes || site == noted.site ? site : 0};
-    const char *tag = node.type                               ? backward_tag(size, module)
-                      : noted.site && gradients_are_enabled() ? "activations"
-                                                              : nullptr;
-    site = labelled(site, module, tag);
-    if (has_new_nodes)
-        immortal<Sites>().forward.note({autograd_thread(), next}, site);
-    return site;
+    if (place.stack != noted.site)
+        noted.site = 0;
+    uf_callsite tag = 0;
+    if (node.type)
+        tag = backward_tag(sites, size, module);
+    else if (noted.site && gradients_are_enabled())
+        tag = sites.activations;
+    return place.stack | place.module | tag;
 }
 
 uf_callsite freeing_site()
@@ -206,7 +205,7 @@ uf_callsite freeing_site()
         return 0;
     const RunningNode node = running_node();
     PythonStack stack;
-    return site_of(stack, stack.glance().fingerprint, node);
+    return place_of(stack, stack.glance().fingerprint, node).stack;
 }
 
 } // namespace unfrag

@@ -19,11 +19,16 @@
 namespace unfrag
 {
 
+/* Kept apart, since a model has few stacks and many modules. `|` joins them. */
+struct Place {
+    uf_callsite stack, module;
+};
+
 class ForwardSites
 {
   public:
     /* Gives `site` to the thread's nodes before `next` that have none. */
-    void note(NodeNumber next, uf_callsite site)
+    void note(NodeNumber next, Place site)
     {
         Ring &ring = rings[next.thread];
         ring.noted_at = ++note_count;
@@ -38,15 +43,15 @@ class ForwardSites
             }));
     }
 
-    /* 0 where it is unknown or forgotten. */
-    uf_callsite of(NodeNumber node) const
+    /* All 0 where it is unknown or forgotten. */
+    Place of(NodeNumber node) const
     {
         auto found = rings.find(node.thread);
         if (found == rings.end())
-            return 0;
+            return {};
         const Ring &ring = found->second;
         bool kept = node.sequence < ring.end && ring.end - node.sequence <= MOST_NODES;
-        return kept ? ring.sites[node.sequence % MOST_NODES] : 0;
+        return kept ? ring.sites[node.sequence % MOST_NODES] : Place{};
     }
 
     /* How often note() has been called, and with which site last. */
@@ -55,7 +60,7 @@ class ForwardSites
         return note_count;
     }
 
-    uf_callsite newest() const
+    Place newest() const
     {
         return newest_site;
     }
@@ -65,13 +70,13 @@ class ForwardSites
     static constexpr size_t MOST_THREADS = 64;
 
     struct Ring {
-        std::vector<uf_callsite> sites;
+        std::vector<Place> sites;
         uint64_t end = 0, noted_at = 0;
     };
 
     std::map<uint64_t, Ring> rings;
     uint64_t note_count = 0;
-    uf_callsite newest_site = 0;
+    Place newest_site{};
 };
 
 } // namespace unfrag

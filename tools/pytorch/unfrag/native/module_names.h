@@ -5,7 +5,7 @@
  * it starts a thread that does, and waits a bounded time while _modules.py names the whole model.
  * Where that cannot be done, a module goes by the name of its class.
  *
- * A PythonStack's lock guards a ModuleNames.
+ * A name is a call site that has only a scope. A PythonStack's lock guards a ModuleNames.
  */
 #ifndef UNFRAG_TORCH_MODULE_NAMES_H
 #define UNFRAG_TORCH_MODULE_NAMES_H
@@ -31,27 +31,27 @@ class ModuleNames
 
     void set(const void *module, const char *name)
     {
-        by_module[module] = kept(name);
+        forget(module);
+        by_module[module] = scope_named(name);
     }
 
     void forget(const void *module)
     {
         by_module.erase(module);
+        recent_for(module) = {};
     }
 
-    /* Equal names have one address, for ever. Null unless Python has named the innermost module
-     * and the outermost: a part that has first run alone has another path in the whole. */
-    const char *known(const PythonStack::Glance &seen) const
+    /* 0 unless Python has named the innermost module and the outermost: a part that has first run
+     * alone has another path in the whole. */
+    uf_callsite known(const PythonStack::Glance &seen)
     {
-        auto found = by_module.find(seen.innermost);
-        return found != by_module.end() && by_module.count(seen.outermost) ? found->second
-                                                                           : nullptr;
+        return find(seen.outermost) ? find(seen.innermost) : 0;
     }
 
-    const char *nearest(const void *module)
+    uf_callsite nearest(const void *module)
     {
-        auto found = by_module.find(module);
-        return found != by_module.end() ? found->second : kept(class_name(module));
+        uf_callsite scope = find(module);
+        return scope ? scope : scope_named(class_name(module));
     }
 
     bool is_worth_asking(const PythonStack::Glance &seen) const
@@ -82,7 +82,7 @@ class ModuleNames
     void note_answer(const PythonStack::Glance &seen, Clock::duration took)
     {
         waited += took;
-        if (const char *name = known(seen); name && name == kept(class_name(seen.innermost)))
+        if (known(seen) == scope_named(class_name(seen.innermost)))
             strays.insert(seen.fingerprint);
     }
 
@@ -93,13 +93,33 @@ class ModuleNames
     static constexpr std::chrono::seconds FIRST_ALLOWANCE{2};
     static constexpr int PARTS_OF_THE_RUN = 100;
 
-    const char *kept(const char *name)
+    using Entry = std::pair<const void *, uf_callsite>;
+
+    /* 0 for a name that is too long, or without host memory. */
+    static uf_callsite scope_named(const char *name)
     {
-        return texts.emplace(name).first->c_str();
+        uf_callsite scope = 0;
+        (void)uf_callsite_scope(0, name, &scope);
+        return scope;
     }
 
-    std::unordered_map<const void *, const char *> by_module;
-    std::unordered_set<std::string> texts;
+    Entry &recent_for(const void *module)
+    {
+        return recent[hash_with(0, reinterpret_cast<uintptr_t>(module)) % std::size(recent)];
+    }
+
+    uf_callsite find(const void *module)
+    {
+        Entry &entry = recent_for(module);
+        if (entry.first != module) {
+            auto found = by_module.find(module);
+            entry = {module, found == by_module.end() ? 0 : found->second};
+        }
+        return entry.second;
+    }
+
+    std::unordered_map<const void *, uf_callsite> by_module;
+    Entry recent[4096]; /* in front of that, where a lookup costs one cache miss and not three */
     /* Stacks whose module was part of no other. A loss is often made anew for each call. */
     std::unordered_set<uint64_t> strays;
     Clock::time_point began = Clock::now();
