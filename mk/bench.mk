@@ -5,8 +5,8 @@ ifneq ($(filter bench,$(MAKECMDGOALS))$(word 2,$(filter bench-%,$(MAKECMDGOALS))
 .NOTPARALLEL:
 endif
 
-BENCHMARKS = $(addprefix bench-,allocator import plan pytorch record report timeline tokenizer \
-    training)
+BENCHMARKS = $(addprefix bench-,allocator import plan pytorch record report step timeline \
+    tokenizer training)
 .PHONY: bench $(BENCHMARKS)
 bench: $(BENCHMARKS)
 
@@ -24,6 +24,9 @@ bench-plan: all pytorch-2.11
 # TORCH=2.16 takes another of the tested PyTorch versions.
 bench-pytorch: $(BUILD)/unfrag python-package pytorch-$(or $(TORCH),2.10)
 	$(Q)BUILD='$(BUILD)' PYTHONPATH=tests/support $(PYTHON) tests/bench/pytorch_adapter.py $(TORCH)
+
+bench-step: $(BUILD)/unfrag python-package pytorch-2.10
+	$(Q)BUILD='$(BUILD)' PYTHONPATH=tests/support $(PYTHON) tests/bench/pytorch_step.py
 
 $(BUILD)/bench/record_bench: $(BUILD)/obj/tests/bench/record_bench.o $(BUILD)/internal.a
 	$(call link,$(ALLOC_LIBS))

@@ -74,13 +74,13 @@ for line in sys.stdin:
 """
 
 
-def start(stack, version, flags):
+def start(stack, version, flags, worker=WORKER, capacity="16G"):
     folder = stack.enter_context(tempfile.TemporaryDirectory())
     errors = Path(folder, "errors")
     launcher = [] if flags is None else [pytorch.BUILD / "unfrag", "run", *flags]
     process = subprocess.Popen(
-        [*launcher, pytorch.python(version), "-c", WORKER],
-        env=pytorch.environment(version, capacity="16G", no_bytes=True),
+        [*launcher, pytorch.python(version), "-c", worker],
+        env=pytorch.environment(version, capacity=capacity, no_bytes=True),
         cwd=folder,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
