@@ -3,6 +3,7 @@
 #include "alloc/heap/heap.h"
 
 #include "alloc/base/format/json.h"
+#include "alloc/device/host_memory.h"
 #include "alloc/record/recorder.h"
 
 #include <inttypes.h>
@@ -46,6 +47,10 @@ uf_status uf_oom_describe(uf_heap *heap, const char *json)
         return uf_fail(UF_INVALID, "uf_oom_describe: it takes at most %d bytes",
                        LONGEST_DESCRIPTION);
     json_t *program = json_loads(json, 0, NULL);
+    /* A report may be made on another machine. Without the figure, its advice has no such bound. */
+    if (!json_object_get(program, "host_bytes"))
+        (void)json_object_set_new(program, "host_bytes",
+                                  uf_json_number(uf_host_memory_read("").total));
     uf_status status = json_is_object(program)
                            ? uf_heap_lock(heap)
                            : uf_fail(UF_INVALID, "uf_oom_describe: the text is no JSON object");

@@ -1,150 +1,190 @@
-"""The cause that a report names for a PyTorch job, and whether its top fix works when pasted."""
+"""The cause that a report names for a PyTorch job, and whether its top fix works when pasted.
 
-import json
+With ALL=1, -s prints the table of docs/reference/benchmarks.md.
+"""
+
+import importlib.util
 import os
 import re
-import subprocess
-from pathlib import Path
+import textwrap
 
 import pytest
+from cause_cases import INNOCENT, OTHERS, OWN, SHARED, own
 
 import pytorch
+from cause_jobs import launch, launch_fixed
 
-JOBS = Path(__file__).parent / "causes"
-
-# Each job's kind of cause, what holds the memory, and whether the job can take the top fix.
-PLAIN = {
-    "summed_validation_loss": ("no_backward", "total", True),
-    "inference_with_autograd": ("no_backward", None, True),
-    "predictions_in_a_list": ("kept_outputs", "predictor.results['scores']", True),
-    "features_joined": ("kept_outputs", "features", True),
-    "graphs_of_a_metric": ("kept_outputs", "history", True),
-    "resumed_from_a_checkpoint": ("unused_copy", "run.state", True),
-    "replaced_optimizer": ("unused_copy", "warm_up", True),
-    "parents_and_children": ("reference_cycle", "Node", True),
-    "saved_exception": ("traceback", "failure", True),
-    "one_long_sample": ("outlier_batch", None, True),
-    "wide_vocabulary": ("logits", None, True),
-    "own_kv_cache": ("kv_cache", "past", False),
-    "rmsprop_temporaries": ("optimizer_temporaries", None, True),
-    "deep_first_pass": ("activations", None, True),
-    "batch_of_one": ("activations", None, True),
-    "adam_is_too_much": ("model_state", None, False),
-}
-INNOCENT = [
-    "teacher_and_average",
-    "trained_in_eval_mode",
-    "data_set_on_the_card",
-    "critic_takes_turns",
-]
-OBSERVED = ["summed_validation_loss", "resumed_from_a_checkpoint", "saved_exception"]
-
+EVERY = {**OWN, **OTHERS}
 # Each job takes over a second, so only these run without ALL=1.
 QUICK = {
     "summed_validation_loss",
     "predictions_in_a_list",
     "replaced_optimizer",
+    "first_model_in_a_variable",
     "parents_and_children",
     "saved_exception",
     "one_long_sample",
     "deep_first_pass",
     "teacher_and_average",
-    "nothing_changes",
 }
-FIXABLE = [name for name, (_, _, takes_fix) in PLAIN.items() if takes_fix]
+# One of each kind, for the other ways to run.
+FEW = (
+    "summed_validation_loss",
+    "hook_that_keeps",
+    "resumed_from_a_checkpoint",
+    "first_model_in_a_variable",
+    "parents_and_children",
+    "saved_exception",
+    "one_long_sample",
+    "causal_loss",
+    "many_prompts",
+    "adam_in_groups",
+    "deep_first_pass",
+    "too_large_to_move",
+)
+# Their estimates are out by more than 15%: a cache grows on to a length that is unknown, a cycle's
+# newest member is counted twice, or a copy of the logits is.
+ROUGH = {"decoding_by_hand", "closure_that_calls_itself", "perplexity_of_a_long_text"}
 
 
-def cases(names):
-    return [it if it in QUICK else pytest.param(it, marks=pytest.mark.check_all) for it in names]
+def obstacle(job):
+    if job.script.is_relative_to(SHARED) and not SHARED.is_dir():
+        return "../shared is absent"
+    missing = [it for it in job.needs if not importlib.util.find_spec(it)]
+    return missing and f"it needs {' and '.join(missing)} on PYTHONPATH"
 
 
-def chosen(names):
-    return [name for name in names if name in QUICK or os.environ.get("ALL")]
+def cases(jobs):
+    def marks(name):
+        why_not = obstacle(jobs[name])
+        skip = pytest.mark.skipif(bool(why_not), reason=why_not or "")
+        return [skip] if name in QUICK else [skip, pytest.mark.check_all]
+
+    return [pytest.param(name, marks=marks(name)) for name in jobs]
 
 
-class Run:
-    def __init__(self, folder):
-        self.folder = folder
-        self.output = (folder / "output.txt").read_text()
-        self.status = int((folder / "status.txt").read_text())
-        ooms = json.loads(self.report("--json"))["devices"][0]["ooms"]
-        self.oom = ooms[-1] if ooms else None
-
-    def report(self, *flags):
-        (recording,) = filter(Path.is_file, self.folder.rglob("*.db"))
-        command = [pytorch.BUILD / "unfrag", "report", recording, *flags]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-
-def launch(folder, script, arguments, observed=(), rank=None):
-    """`arguments` has those of each job, by its name."""
-    jobs = [
-        {
-            "script": str(JOBS / script),
-            "arguments": [name, *arguments[name]],
-            "folder": str(folder / f"{name}{suffix}"),
-            "options": {"observe": bool(suffix)},
-        }
-        for names, suffix in ((arguments, ""), (observed, "-observed"))
-        for name in names
-    ]
-    (folder / "jobs.json").write_text(json.dumps(jobs))
-    env = {"PYTHONPATH": pytorch.BUILD / "python"}
-    if rank is not None:
-        env.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=2)
-    card = {"capacity": "1G", "no_bytes": True, "devices": 1 if rank is None else 2}
-    pytorch.run(JOBS / "launch.py", folder / "jobs.json", env=env, **card)
-    return {Path(job["folder"]).name: Run(Path(job["folder"])) for job in jobs}
-
-
-def launch_fixed(folder, script, failed, names, **options):
-    fixes = {name: [fix["code"] for fix in failed[name].oom["fixes"][:1]] for name in names}
-    return launch(folder, script, fixes, **options)
-
-
-def check_fix(failed, fixed):
-    assert fixed.status == 0, fixed.output
-    peak = int(re.search(r"^peak (\d+)$", fixed.output, re.MULTILINE)[1])
-    return failed.oom["fixes"][0]["peak_live"] / peak
+def chosen(jobs):
+    wanted = jobs if os.environ.get("ALL") else QUICK
+    return {name: job for name, job in jobs.items() if name in wanted and not obstacle(job)}
 
 
 @pytest.fixture(scope="module")
 def failed(tmp_path_factory):
-    names = dict.fromkeys(chosen([*PLAIN, *INNOCENT, "nothing_changes"]), ())
-    return launch(
-        tmp_path_factory.mktemp("failed"),
-        "plain.py",
-        names,
-        OBSERVED if os.environ.get("ALL") else (),
-    )
+    jobs = {**chosen({**EVERY, **INNOCENT}), **dict([own("nothing_changes")])}
+    return launch(tmp_path_factory.mktemp("failed"), jobs)
 
 
 @pytest.fixture(scope="module")
 def fixed(tmp_path_factory, failed):
-    return launch_fixed(tmp_path_factory.mktemp("fixed"), "plain.py", failed, chosen(FIXABLE))
+    runs = launch_fixed(tmp_path_factory.mktemp("fixed"), chosen(EVERY), failed)
+    for name, run in runs.items():
+        fix = failed[name].fix
+        estimate = f"{fix['peak_live'] / run.peak:.2f}" if fix["peak_live"] else "none"
+        print(f"| `{name}` | `{failed[name].cause['kind']}` | {fix['change']} | {estimate} |")
+    return runs
 
 
-@pytest.mark.parametrize("name", cases([*PLAIN, *(f"{name}-observed" for name in OBSERVED)]))
-def test_the_cause_is_named_live_and_from_the_recording(failed, name):
-    run, (kind, held_by, _) = failed[name], PLAIN[name.removesuffix("-observed")]
-    cause = run.oom["cause"] or {}
-    assert (cause.get("kind"), cause.get("held_by")) == (kind, held_by), run.output
+def check_cause(job, run):
+    assert run.cause.get("kind") == job.kind, run.output
+    assert job.held_by in (..., run.cause["held_by"]), run.output
     assert "will not be named" not in run.output
+
+
+def check_fix(name, failed, fixed):
+    # Some scripts catch an OOM by design, and a notebook goes on after one.
+    is_meant = EVERY[name].kind == "traceback" or name == "after_many_caught_ooms"
+    assert fixed.status == 0 and (is_meant or not fixed.oom), fixed.output
+    if estimate := failed.fix["peak_live"]:
+        assert name in ROUGH or estimate / fixed.peak == pytest.approx(1, abs=0.15), failed.output
+    else:
+        assert failed.oom["needed_is"] == "lower_bound"
+
+
+@pytest.mark.parametrize("name", cases(EVERY))
+def test_the_cause_is_named_live_and_from_the_recording(failed, name):
+    run = failed[name]
+    check_cause(EVERY[name], run)
     for text in (run.output, run.report()):
-        assert cause["summary"] in " ".join(text.split())
+        assert run.cause["summary"] in " ".join(text.split())
 
 
-@pytest.mark.parametrize("name", cases(FIXABLE))
+@pytest.mark.parametrize("name", cases(EVERY))
 def test_the_top_fix_finishes_near_its_estimate(failed, fixed, name):
-    ratio = check_fix(failed[name], fixed[name])
-    # The peak of a job that has caught an OOM is that of the attempt that failed.
-    assert name == "saved_exception" or ratio == pytest.approx(1, abs=0.15), failed[name].output
+    check_fix(name, failed[name], fixed[name])
 
 
 @pytest.mark.parametrize("name", cases(INNOCENT))
 def test_what_is_in_use_is_no_mistake(failed, name):
-    cause = failed[name].oom["cause"] or {"kind": None}
-    assert cause["kind"] in (None, "activations", "outlier_batch"), failed[name].output
+    assert failed[name].oom
+    assert failed[name].cause.get("kind") in (None, "activations", "outlier_batch")
+
+
+@pytest.mark.check_all
+@pytest.mark.parametrize("observe", [False, True])
+def test_each_pytorch_gives_the_same_observed_or_not(tmp_path, version, observe):
+    jobs = {name: OWN[name] for name in FEW}
+    settings = {"version": version, "options": {"observe": observe}}
+    failed = launch(tmp_path / "failed", jobs, **settings)
+    for name, job in jobs.items():
+        check_cause(job, failed[name])
+    if not observe:
+        for name, run in launch_fixed(tmp_path / "fixed", jobs, failed, **settings).items():
+            check_fix(name, failed[name], run)
+
+
+@pytest.mark.check_all
+@pytest.mark.parametrize("options", [None, {"spill": 4 << 30}], ids=["snapshot", "spill"])
+def test_stacks_alone_give_a_cause_or_none(tmp_path, options):
+    shown = (
+        "validation_of_a_language_model",
+        "resumed_from_a_checkpoint",
+        "trainer_gathers_logits",
+    )
+    shown += ("one_long_sample", "many_prompts", "adam_in_groups", "deep_first_pass")
+    shown += () if options else ("retry_by_halves", "causal_loss")
+    hidden = ("replaced_optimizer", "first_model_in_a_variable", "parents_and_children")
+    runs = launch(tmp_path, {name: OWN[name] for name in shown + hidden}, options)
+    kinds = {name: run.cause.get("kind") for name, run in runs.items()}
+    assert kinds == {**{name: OWN[name].kind for name in shown}, **dict.fromkeys(hidden)}
+
+
+@pytest.mark.check_all
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("many_prompts", "the cache in host memory"),
+        ("resumed_from_a_checkpoint", "let go of the checkpoint"),
+        ("blocks_of_many_sizes", "gradient checkpointing"),
+        ("blocks_of_many_sizes", "mixed precision"),
+    ],
+)
+def test_a_further_fix_finishes(tmp_path, name, change):
+    jobs = dict([own(name)])
+    failed = launch(tmp_path / "failed", jobs)
+    (failed[name].fix,) = (it for it in failed[name].oom["fixes"] if it["change"] == change)
+    fixed = launch_fixed(tmp_path / "fixed", jobs, failed)[name]
+    assert fixed.status == 0, fixed.output
+
+
+@pytest.mark.check_all
+def test_the_loss_in_chunks_is_the_same_loss(failed):
+    script = f"""
+import torch, transformers
+torch.manual_seed(0)
+sizes = dict(hidden_size=32, intermediate_size=32, num_attention_heads=2, vocab_size=50)
+config = transformers.LlamaConfig(num_hidden_layers=1, **sizes)
+language_model = transformers.LlamaForCausalLM(config)
+ids = torch.randint(50, (2, 400))
+batch = dict(input_ids=ids, attention_mask=(ids > 3).long(), labels=ids.masked_fill(ids < 9, -100))
+def results():
+    losses = [language_model(**batch, **it).loss for it in ({{}}, dict(num_items_in_batch=7))]
+    return *losses, *torch.autograd.grad(sum(losses), list(language_model.parameters()))
+usual = results()
+{textwrap.dedent(failed["causal_loss"].fix["code"])}
+assert language_model(**batch).logits is None and language_model(ids).logits is not None
+torch.testing.assert_close(results(), usual, rtol=1e-4, atol=1e-4)
+"""
+    pytorch.run(script)
 
 
 @pytest.mark.check_all
@@ -154,7 +194,8 @@ def test_no_fix_is_impossible_or_already_on(failed):
         return " ".join(fix["change"] for fix in oom["fixes"] + oom["will_not_help"])
 
     assert "a batch of" not in changes("batch_of_one")
-    assert "fused" not in changes("adam_is_too_much")
+    assert "checkpointing" not in changes("trainer_with_one_long_row") + changes("many_prompts")
+    assert "fused" not in changes("rmsprop_temporaries")
     assert not re.search("accumulate|checkpointing", changes("own_kv_cache"))
 
 
@@ -179,39 +220,28 @@ def test_an_inspection_changes_nothing_and_shows_no_data(failed):
 
 
 @pytest.mark.check_all
-def test_transformers_jobs_get_their_own_settings(tmp_path_factory):
-    expected = {
-        "trainer_without_checkpointing": ("activations", "gradient_checkpointing=True"),
-        "trainer_with_large_logits": ("logits", "per_device_train_batch_size="),
-        "trainer_gathers_logits": ("kept_outputs", "trainer.preprocess_logits_for_metrics"),
-        "causal_loss": ("logits", "language_model.get_decoder()(text)"),
-    }
-    script = "libraries.py"
-    failed = launch(tmp_path_factory.mktemp("libraries"), script, dict.fromkeys(expected, ()))
-    fixed = launch_fixed(tmp_path_factory.mktemp("libraries"), script, failed, expected)
-    for name, (kind, code) in expected.items():
-        oom = failed[name].oom
-        assert oom["cause"]["kind"] == kind and code in oom["fixes"][0]["code"], failed[name].output
-        assert oom["step"] is None or oom["phase"] == "evaluation"
-        assert check_fix(failed[name], fixed[name]) == pytest.approx(1, abs=0.15), name
+@pytest.mark.parametrize(
+    ("name", "rank"), [("rank_without_set_device", 1), ("load_without_map_location", 0)]
+)
+def test_a_rank_on_the_wrong_gpu(tmp_path, name, rank):
+    jobs = dict([own(name, "wrong_device")])
+    failed = launch(tmp_path / "failed", jobs, rank=rank)
+    (fixed,) = launch_fixed(tmp_path / "fixed", jobs, failed, rank=rank).values()
+    check_cause(*jobs.values(), *failed.values())
+    assert fixed.status == 0, fixed.output
 
 
 @pytest.mark.check_all
-@pytest.mark.parametrize(
-    ("name", "rank", "code"),
-    [
-        ("rank_without_set_device", 1, "set_device"),
-        ("load_without_map_location", 0, "map_location"),
-    ],
-)
-def test_a_rank_on_the_wrong_gpu(tmp_path, name, rank, code):
-    run = launch(tmp_path, "plain.py", {name: ()}, rank=rank)[name]
-    assert run.oom["cause"]["kind"] == "wrong_device", run.output
-    assert code in run.oom["fixes"][0]["code"]
+def test_a_rank_that_has_used_gpu_0_says_so_at_exit(tmp_path):
+    name, job = own("visits_gpu_0")
+    ways = {"tensor": ["1.00 MiB went to"], "context": ["its CUDA context on"], "none": []}
+    runs = launch(tmp_path, {way: job._replace(arguments=(name, way)) for way in ways}, rank=1)
+    said = {way: re.findall(r"warning: (.*?) GPU 0", run.output) for way, run in runs.items()}
+    assert said == ways
 
 
 @pytest.mark.check_all
 def test_an_inspection_adds_no_graph_to_torch_compile(tmp_path):
-    run = launch(tmp_path, "plain.py", {"at_a_graph_break": ()})["at_a_graph_break"]
+    (run,) = launch(tmp_path, dict([own("at_a_graph_break")])).values()
     assert run.status == 0 and "unfrag: warning" not in run.output, run.output
-    assert run.oom["variables"] and run.oom["cause"] is None
+    assert run.oom["variables"] and not run.cause

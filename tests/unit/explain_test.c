@@ -169,9 +169,19 @@ static void every_figure_in_the_advice_exists(void **state)
         .private_pools = UF_GIB,
         .leak_site = "a.py:1",
         .pin_site = "a.py:2",
-        .cause = {.ratio = 2, .holding.held_by = "losses"},
-        .program = {
-            .rows = 8, .length = 512, .layer_list = "model.layers", .optimizer_class = "AdamW"}};
+        .cause = {.ratio = 2, .holders = "a, b", .holding = {.held_by = "a", .optimizer = "adam"}},
+        .program = {.rows = 8,
+                    .batch_size = 8,
+                    .length = 512,
+                    .batch_values = 4096,
+                    .layer_list = "model.layers",
+                    .layer_class = "Block",
+                    .language_model = "model",
+                    .called = "model",
+                    .optimizer = "adam",
+                    .batch = "x",
+                    .batch_table = "batch",
+                    .batch_mates = "x, y"}};
     /* A batch has grown either in its rows or in its length. */
     uf_case more_rows = uf_case_of(&known);
     known.cause.ratio = 3;
@@ -183,7 +193,7 @@ static void every_figure_in_the_advice_exists(void **state)
             assert_true(!templates[i] || uf_template_fill(&more_rows, templates[i], &text) ||
                         uf_template_fill(&longer_rows, templates[i], &text));
     }
-    assert_true(text.bytes && !strchr(text.bytes, '{'));
+    assert_true(text.bytes && !strstr(text.bytes, "{{"));
     free(text.bytes);
 }
 

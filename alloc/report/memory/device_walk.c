@@ -12,7 +12,7 @@ uf_status uf_device_walk_init(uf_device_walk *walk, const uf_origins *origins,
                              .summary = summary,
                              .device = device,
                              .known = history->devices.items[device]};
-    walk->current.begin = walk->attempt_begin = history->prologue;
+    walk->current.begin = walk->attempt_begin = walk->batch_begin = history->prologue;
     UF_TRY(uf_leak_watch_init(&walk->leaks, origins->sites.count));
     UF_TRY(uf_largest_sizes_init(&walk->sizes, origins->stacks.count));
     for (size_t i = 0; i < history->omitted_blocks.count; i++) {
@@ -39,9 +39,28 @@ void uf_device_walk_destroy(uf_device_walk *walk)
     *walk = (uf_device_walk){0};
 }
 
-static void count_allocation(uf_device_walk *walk, const uf_event *event)
+static void begin_batch(uf_device_walk *walk, uint64_t position, bool last_went_well)
+{
+    walk->batches += last_went_well;
+    walk->earlier_peak = uf_max(walk->earlier_peak, last_went_well ? walk->batch_peak : 0);
+    walk->batch_begin = position;
+    walk->batch_peak = 0;
+    walk->has_run_backward = false;
+    uf_largest_sizes_end(&walk->sizes, last_went_well);
+}
+
+static void count_allocation(uf_device_walk *walk, const uf_event *event, uint64_t position)
 {
     const uf_stack_meaning *meaning = &walk->origins->stacks.items[event->stack];
+    /* A line that ran before the backward pass runs again. */
+    if (walk->has_run_backward && (meaning->traits & UF_FRAME_MODULE_CALL) &&
+        !(meaning->traits & (UF_FRAME_BACKWARD | UF_FRAME_RECOMPUTE)) &&
+        walk->sizes.by_stack[event->stack].now)
+        begin_batch(walk, position, true);
+    walk->has_run_backward |= (meaning->traits & UF_FRAME_BACKWARD) != 0;
+    walk->has_called_module |= (meaning->traits & UF_FRAME_MODULE_CALL) != 0;
+    walk->setup_peak = uf_max(walk->setup_peak, walk->has_called_module ? 0 : walk->state.live);
+    walk->batch_peak = uf_max(walk->batch_peak, walk->state.live);
     uf_largest_sizes_add(&walk->sizes, event->stack, event->size);
     walk->current.peak_live = uf_max(walk->current.peak_live, walk->state.live);
     if (uf_role_is_of_a_pass(meaning->role))
@@ -56,7 +75,7 @@ static void begin_attempt(uf_device_walk *walk, uint64_t position, bool last_wen
 {
     walk->attempt_begin = position;
     walk->pass_peak = 0;
-    uf_largest_sizes_end(&walk->sizes, last_went_well);
+    begin_batch(walk, position, last_went_well);
 }
 
 static uf_status add_block_event(uf_device_walk *walk, const uf_event *event, uint64_t position)
@@ -75,7 +94,7 @@ static uf_status add_block_event(uf_device_walk *walk, const uf_event *event, ui
     if (walk->state.blocks.count > before) {
         uint32_t site = uf_site_of(walk->origins, walk->state.blocks.items[before].origin);
         uf_leak_watch_count(&walk->leaks, site, event->size, false);
-        count_allocation(walk, event);
+        count_allocation(walk, event, position);
     }
     return UF_OK;
 }

@@ -23,6 +23,12 @@ typedef struct {
     UF_ARRAY(uf_step_figures) steps; /* completed */
     uf_step_figures current;
     uint64_t attempt_begin; /* where the step began, or began again after an OOM */
+    /* A step that accumulates has several batches. These are of all that ended well. */
+    uint64_t batches, earlier_peak;
+    uint64_t setup_peak; /* before any module was called */
+    bool has_called_module;
+    uint64_t batch_begin, batch_peak;
+    bool has_run_backward; /* in this batch */
     uf_largest_sizes sizes;
     uint64_t pass_peak;       /* of live bytes in this attempt, outside the optimizer */
     uint64_t loaded_in_place; /* by torch.load with no map_location, ever */

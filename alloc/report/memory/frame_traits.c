@@ -61,6 +61,8 @@ static const rule function_rules[] = {
     {"^generate$", UF_FRAME_FORWARD | UF_FRAME_GENERATION},
     {"^compute_loss$", UF_FRAME_FORWARD},
     {"^cross_entropy$", UF_FRAME_FORWARD | UF_FRAME_LOSS},
+    {"^forcausallmloss$", UF_FRAME_LOSS | UF_FRAME_MODELS_LOSS},
+    {"^_multi_tensor_", UF_FRAME_FOREACH},
     {"^backward$", UF_FRAME_BACKWARD},
     {"run_backward", UF_FRAME_BACKWARD},
     {"^torch::autograd::engine::", UF_FRAME_BACKWARD},

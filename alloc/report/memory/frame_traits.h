@@ -30,6 +30,8 @@ enum uf_frame_trait {
     UF_FRAME_MAP_LOCATION = 1 << 23, /* torch.load was told where to put tensors */
     UF_FRAME_KV_CACHE = 1 << 24,
     UF_FRAME_GRADIENT_SHARD = 1 << 25, /* FSDP makes this rank's part of the gradients */
+    UF_FRAME_MODELS_LOSS = 1 << 26,    /* transformers', for a model that is given labels */
+    UF_FRAME_FOREACH = 1 << 27,        /* updates all weights at once */
     UF_FRAME_ADAPTER = 1 << 28,        /* only a few of the weights are trained */
 };
 

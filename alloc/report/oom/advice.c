@@ -2,6 +2,7 @@
 
 #include "alloc/base/saturating.h"
 #include "alloc/report/oom/advice_table.h"
+#include "alloc/report/oom/job_parts.h"
 
 #include <string.h>
 
@@ -31,6 +32,16 @@ static char *filled(const uf_case *c, const char *template, bool *is_known)
     return uf_text_finish(&text, &result) == UF_OK ? result : NULL;
 }
 
+static unsigned effort_of(const uf_evidence *e, const uf_advice *row)
+{
+    if (row->flags & UF_ADVICE_NEEDS_MORE)
+        return 2;
+    /* Only the smaller batch leaves room for a rest of the step that is unknown. */
+    if (uf_is(e, UF_FACT_INSPECTED) && !e->parts.is_whole)
+        return row->peak != uf_peak_with_fitting_rows;
+    return (row->flags & UF_ADVICE_EDITS) != 0;
+}
+
 static uf_status add_row(const uf_case *c, const uf_advice *row, uf_fix_list *fixes)
 {
     const uf_evidence *e = &c->evidence;
@@ -41,7 +52,7 @@ static uf_status add_row(const uf_case *c, const uf_advice *row, uf_fix_list *fi
                   .helps = !(row->flags & UF_ADVICE_FUTILE),
                   .exact = (row->flags & UF_ADVICE_EXACT) && e->need_kind == UF_NEED_EXACT,
                   .leads = is_history && (row->flags & UF_ADVICE_LEADS),
-                  .needs_more = row->flags & UF_ADVICE_NEEDS_MORE};
+                  .effort = effort_of(e, row)};
     const char *remark = row->remark;
     if (is_estimated && (row->flags & UF_ADVICE_IF_ENOUGH) && !uf_peak_fits(e, fix.peak_live)) {
         fix.helps = false;
@@ -75,8 +86,8 @@ static int best_first(const void *a, const void *b)
         return x->helps ? -1 : 1;
     if (x->leads != y->leads)
         return x->leads ? -1 : 1;
-    if (x->needs_more != y->needs_more)
-        return x->needs_more ? 1 : -1;
+    if (x->effort != y->effort)
+        return uf_order(x->effort, y->effort);
     return x->peak_live != y->peak_live ? uf_order(x->peak_live, y->peak_live)
                                         : uf_order(x->order, y->order);
 }

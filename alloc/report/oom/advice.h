@@ -13,7 +13,7 @@ typedef struct {
     uint64_t peak_live; /* UF_UNKNOWN where there is no figure */
     bool helps, exact;
     bool leads;      /* it removes the cause, and so comes before fixes with a lower peak */
-    bool needs_more; /* a package that the program may lack, so it comes after the others */
+    unsigned effort; /* 0 to paste, 1 for an edit, 2 to install a package: the least comes first */
     size_t order;    /* among those with the same peak */
 } uf_fix;
 

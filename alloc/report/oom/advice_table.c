@@ -6,6 +6,7 @@
 #define IF_ENOUGH UF_ADVICE_IF_ENOUGH
 #define LEADS UF_ADVICE_LEADS
 #define EXACT UF_ADVICE_EXACT
+#define EDITS UF_ADVICE_EDITS
 #define NEEDS_MORE UF_ADVICE_NEEDS_MORE
 #define ELSE UF_ADVICE_ELSE
 #define LAST UF_ADVICE_LAST
@@ -14,6 +15,48 @@
 #define SHRINK IS(SHRINK_PROGRAM)
 #define UNSETTLED VERDICT(CANNOT_TELL)
 #define BY_PHASE -VERDICT(FRAGMENTATION), -VERDICT(OTHER_PROCESS), -IS(SERVING)
+/* Code is pasted into functions, where `import sys` would hide the script's own import. */
+#define RECOMPUTE "from torch.utils.checkpoint import checkpoint as recompute\n"
+#define TREE_MAP "from torch.utils._pytree import tree_map_only\n"
+#define MOVE_ITEM(item) item " = tree_map_only(torch.Tensor, lambda t: t.{to_host}, " item ")"
+#define KEEP_ON_HOST "keep {held_by} in host memory", "takes that much RAM", CURES | ELSE
+#define LOAD_ON_HOST "load the checkpoint into host memory", "takes that much RAM", CURES | ELSE
+#define DETACH "detach what goes into {held_by}", "no gradient flows through it", CURES | ELSE
+#define CUT_SAMPLES "cut samples to {usual_length} tokens", "drops the rest of them", CURES | ELSE
+#define SMALLER_BATCH "a batch of {fitting_rows}", "slower", uf_peak_with_fitting_rows
+#define ACCUMULATE "a batch of {fitting_rows}, accumulated", "slower", uf_peak_with_fitting_rows
+#define SPLIT_TABLE                                                                                \
+    "for start in range(0, len({batch}), {fitting_rows}):\n"                                       \
+    "    part = {{k: v[start : start + {fitting_rows}] for k, v in {batch_table}.items()}\n"       \
+    "    # here {call_site}, with part for {batch_table}"
+#define SPLIT_TENSOR                                                                               \
+    "for part in {batch}.split({fitting_rows}):\n"                                                 \
+    "    # here {call_site}, with part for {batch}"
+#define AND_BACKWARD                                                                               \
+    ",\n    # and the backward pass of its loss / {fitting_parts}; split any targets alike"
+#define CHUNKED_SUM                                                                                \
+    "    def part(h, y):\n"                                                                        \
+    "        return torch.nn.functional.cross_entropy(head(h).float(), y, reduction=\"sum\")\n"    \
+    "    parts = zip(hidden.flatten(0, -2).split(512), labels.flatten().split(512))\n"             \
+    "    total = sum(recompute(part, h, y, use_reentrant=False) for h, y in parts)\n"
+#define CHUNKED_MODEL                                                                              \
+    RECOMPUTE                                                                                      \
+    "from functools import wraps\n"                                                                \
+    "from transformers.modeling_outputs import CausalLMOutput\n"                                   \
+    "@wraps(whole := {language_model}.forward)  # once the model is built\n"                       \
+    "def chunked(*args, labels=None, num_items_in_batch=None, **rest):\n"                          \
+    "    if labels is None{in_training}:\n"                                                        \
+    "        return whole(*args, labels=labels, num_items_in_batch=num_items_in_batch, "           \
+    "**rest)\n"                                                                                    \
+    "    head, labels = {language_model}.get_output_embeddings(), labels[:, 1:]\n"                 \
+    "    hidden = {language_model}.get_decoder()(*args, **rest)[0][:, :-1]\n" CHUNKED_SUM          \
+    "    count = num_items_in_batch or (labels != -100).sum()\n"                                   \
+    "    return CausalLMOutput(loss=total / count)\n"                                              \
+    "{language_model}.forward = chunked"
+#define CHUNKED_LOSS                                                                               \
+    RECOMPUTE "def chunked_loss(head, hidden, labels):  # for cross_entropy(head(hidden), "        \
+              "labels)\n" CHUNKED_SUM "    return total / (labels != -100).sum()"
+#define CHUNKS "the loss in chunks of 512 tokens", "a little slower", uf_peak_with_chunked_loss
 #define RECORD                                                                                     \
     "torch.cuda.memory._record_memory_history()      # at the start\n"                             \
     "torch.cuda.memory._dump_snapshot(\"oom.pickle\")  # on the error\n"                           \
@@ -74,93 +117,129 @@ const uf_advice uf_advice_table[] = {
      "libraries get only what is left", uf_peak_unchanged, LEADS},
     {{GROUNDS(HEADROOM)}, .change = "a headroom of 0",
      "libraries get only what is left", uf_peak_unchanged, LEADS | ELSE},
-    {{CAUSE(NO_BACKWARD)}, .code = "with torch.no_grad():  # around {cause_site}",
-     "evaluate under torch.no_grad()", "none", CURES},
-    {{CAUSE(KEPT_OUTPUTS), IS(TRAINER), IS(EVALUATING), -IS(REDUCES_LOGITS), -IS(OFFLOADS_LOGITS)},
-     .code = "trainer.preprocess_logits_for_metrics = lambda out, labels: (\n"
+    {{CAUSE(NO_BACKWARD), IS(LINE_ALSO_TRAINS)},
+     .code = "with torch.set_grad_enabled({called}.training):  # around {call_site}",
+     "no_grad in evaluation mode", "none", CURES},
+    {{CAUSE(NO_BACKWARD), IS(LINE_ALSO_TRAINS)},
+     .code = "with torch.set_grad_enabled({model}.training):  # around {call_site}",
+     "no_grad in evaluation mode", "none", CURES | ELSE},
+    {{CAUSE(NO_BACKWARD)}, .code = "with torch.no_grad():  # around {call_site}",
+     "evaluate under torch.no_grad()", "none", CURES | ELSE},
+    {{CAUSE(KEPT_OUTPUTS), IS(TRAINER_EVALUATES), -IS(REDUCES_LOGITS), -IS(OFFLOADS_LOGITS)},
+     .code = "{trainer}.preprocess_logits_for_metrics = lambda out, labels: (  # once it is made\n"
              "    out[0] if isinstance(out, tuple) else out).argmax(-1)",
      "keep predictions, not logits", "compute_metrics gets class ids", CURES},
-    {{CAUSE(KEPT_OUTPUTS), IS(TRAINER), IS(EVALUATING), -IS(OFFLOADS_LOGITS)},
+    {{CAUSE(KEPT_OUTPUTS), IS(TRAINER_EVALUATES), -IS(OFFLOADS_LOGITS)},
      .code = "eval_accumulation_steps=1,  # in {trainer_config}",
      "gather the results in host memory", "takes that much RAM", CURES},
+    {{CAUSE(KEPT_OUTPUTS), IS(KEEPS_GRAPHS), FORM(TENSOR)},
+     .code = "{held_by} = {held_by}.detach()  # after each change to it", DETACH},
+    {{CAUSE(KEPT_OUTPUTS), IS(KEEPS_GRAPHS), FORM(LIST)},
+     .code = "{held_by}[-1] = {held_by}[-1].detach()  # after each append", DETACH},
+    {{CAUSE(KEPT_OUTPUTS), IS(KEEPS_GRAPHS), FORM(NESTED_LIST)},
+     .code = TREE_MAP MOVE_ITEM("{held_by}[-1]") "  # after each append", DETACH},
     {{CAUSE(KEPT_OUTPUTS), IS(KEEPS_GRAPHS)},
-     .code = "value = value.detach()  # before it goes into {held_by}",
-     "detach what goes into {held_by}", "no gradient flows through it", CURES | ELSE},
-    {{CAUSE(KEPT_OUTPUTS), IS(HOLDER_IS_LIST)},
-     .code = "{held_by}[-1] = {held_by}[-1].detach().cpu()  # after each append",
-     "keep {held_by} in host memory", "takes that much RAM", CURES | ELSE},
-    {{CAUSE(KEPT_OUTPUTS)}, .code = "value = value.detach().cpu()  # before it goes into {held_by}",
-     "keep {held_by} in host memory", "takes that much RAM", CURES | ELSE},
-    {{CAUSE(UNUSED_COPY), HELD(OUTPUT_HISTORY)}, .code = "%reset -f out",
+     .code = ".detach()  # on each tensor that goes into {held_by}", DETACH},
+    {{CAUSE(KEPT_OUTPUTS)},
+     .code = TREE_MAP "for kept in ({holders}):  # after the appends\n    " MOVE_ITEM("kept[-1]"),
+     "keep {holders} in host memory", "takes that much RAM", CURES | ELSE},
+    {{CAUSE(KEPT_OUTPUTS), FORM(LIST)},
+     .code = "{held_by}[-1] = {held_by}[-1].detach().cpu()  # after each append", KEEP_ON_HOST},
+    {{CAUSE(KEPT_OUTPUTS), FORM(NESTED_LIST)},
+     .code = TREE_MAP MOVE_ITEM("{held_by}[-1]") "  # after each append", KEEP_ON_HOST},
+    {{CAUSE(KEPT_OUTPUTS), FORM(DICT)},
+     .code = TREE_MAP "{held_by}.update(  # after each addition\n"
+             "    tree_map_only(torch.Tensor, lambda t: t.{to_host}, {held_by}))", KEEP_ON_HOST},
+    {{CAUSE(KEPT_OUTPUTS), HELD(VARIABLE)},
+     .code = ".cpu()  # on each tensor that {cause_site} joins, {held_by} too", KEEP_ON_HOST},
+    {{CAUSE(KEPT_OUTPUTS)}, .code = ".detach().cpu()  # on each tensor that goes into {held_by}",
+     KEEP_ON_HOST},
+    {{CAUSE(KEPT_OUTPUTS)}, .code = ".detach().cpu()  # on each result that is kept from {call_site}",
+     "keep the results in host memory", "takes that much RAM", CURES | ELSE},
+    {{CAUSE(UNUSED_COPY), HELD(OUTPUT_HISTORY)}, 
+     .code = "%reset -f out\n"
+             "for name in ('_', '__', '___'): get_ipython().user_ns_hidden.pop(name, None)",
      "clear the output history", "Out and _ are emptied", CURES},
+    {{CAUSE(UNUSED_COPY), HELD(WEIGHTS_COPY), IS(SAFETENSORS)},
+     .code = "device=\"cpu\",  # in load_file or safe_open at {cause_site}", LOAD_ON_HOST},
     {{CAUSE(UNUSED_COPY), HELD(WEIGHTS_COPY)},
-     .code = "del {held_by}  # after load_state_dict; or load with map_location=\"cpu\"",
-     "let go of the checkpoint", "none", CURES | ELSE},
+     .code = "map_location=\"cpu\",  # in torch.load for each of {holders}", LOAD_ON_HOST},
+    {{CAUSE(UNUSED_COPY), HELD(WEIGHTS_COPY)},
+     .code = "map_location=\"cpu\",  # in torch.load at {cause_site}", LOAD_ON_HOST},
+    {{CAUSE(UNUSED_COPY), HELD(IDLE_MODEL)},
+     .code = "{held_by}.cpu(); {its_optimizer}.state.clear()  # once it is done with",
+     "take the old model off the GPU", "move it back for any later use", CURES | ELSE},
+    {{CAUSE(UNUSED_COPY), HELD(IDLE_MODEL)}, .code = "{held_by}.cpu()  # once it is done with",
+     "take the old model off the GPU", "move it back for any later use", CURES | ELSE},
     {{CAUSE(UNUSED_COPY), IS(HOLDER_IS_SHARED)},
      .code = "{held_by}.state.clear(); {held_by}.param_groups.clear()  # after its last step",
      "empty the old optimizer", "none", CURES | ELSE},
     {{CAUSE(UNUSED_COPY)}, .code = "del {held_by}  # after its last step",
      "let go of the old optimizer", "none", CURES | ELSE},
+    {{CAUSE(UNUSED_COPY), HELD(WEIGHTS_COPY)}, .code = "del {held_by}  # after its last use",
+     "let go of the checkpoint", "none", CURES},
     {{CAUSE(REFERENCE_CYCLE)},
-     .code = "import gc; gc.collect()  # once it is dropped; or break the cycle",
+     .code = "from gc import collect; collect()  # once it is dropped; or break the cycle",
      "collect the cycle", "the time of a collection", CURES},
-    {{CAUSE(TRACEBACK), IS(HANDLING)},
-     .code = "except torch.OutOfMemoryError:\n"
-             "    failed = True  # only this; retry after the block, under `if failed:`",
-     "retry after the except block", "none", CURES},
-    {{CAUSE(TRACEBACK)}, .code = "import traceback; traceback.clear_frames({held_by}.__traceback__)",
-     "clear the exception's frames", "no debugging of it afterwards", CURES | ELSE},
+    {{CAUSE(TRACEBACK), -IS(HANDLING)},
+     .code = "from traceback import clear_frames; clear_frames({held_by}.__traceback__)",
+     "clear the exception's frames", "the attempt still fails first", CURES},
+    {{CAUSE(TRACEBACK)},
+     .code = "from sys import exc_info; from traceback import clear_frames\n"
+             "clear_frames(exc_info()[2])  # first in the except block; or retry after it",
+     "clear the exception's frames", "the attempt still fails first", CURES | ELSE},
     {{CAUSE(WRONG_DEVICE), IS(ON_ANOTHERS_GPU), -IS(READING_CHECKPOINT)},
-     .code = "import os; torch.cuda.set_device(int(os.environ[\"LOCAL_RANK\"]))  # first of all",
+     .code = "from os import environ  # before any other use of CUDA\n"
+             "torch.cuda.set_device(int(environ[\"LOCAL_RANK\"]))",
      "give each rank its own GPU", "none", .flags = LEADS},
-    {{CAUSE(WRONG_DEVICE)}, .code = "map_location=\"cpu\"  # in torch.load at {cause_site}",
+    {{CAUSE(WRONG_DEVICE)}, .code = "map_location=\"cpu\",  # in torch.load at {cause_site}",
      "load the checkpoint into host memory", "none", .flags = LEADS | ELSE},
-    {{IS(READING_CHECKPOINT), -CAUSE(WRONG_DEVICE)}, .code = "map_location=\"cpu\"  # in torch.load",
+    {{IS(READING_CHECKPOINT), -CAUSE(WRONG_DEVICE)}, .code = "map_location=\"cpu\",  # in torch.load",
      "load the file into host memory", "takes that much RAM", .flags = LEADS},
-    {{CAUSE(OUTLIER_BATCH), IS(TRL)}, .code = "max_length={usual_length},  # in {trainer_config}",
+    {{CAUSE(OUTLIER_BATCH), IS(TRL_CUTS)}, .code = "max_length={usual_length},  # in {trainer_config}",
      "cut samples to {usual_length} tokens", "drops the rest of them", CURES},
     {{CAUSE(OUTLIER_BATCH), IS(TRAINER)},
-     .code = "truncation=True, max_length={usual_length}  # in the tokenizer's call",
-     "cut samples to {usual_length} tokens", "drops the rest of them", CURES | ELSE},
+     .code = "# Once {trainer} is made; or give the tokenizer truncation=True, max_length={usual_length}\n"
+             "{trainer}.data_collator = lambda rows, collate={trainer}.data_collator: {{\n"
+             "    k: v[:, :{usual_length}] if v.dim() == 2 else v for k, v in collate(rows).items()}",
+     CUT_SAMPLES},
     {{CAUSE(OUTLIER_BATCH)},
-     .code = "{batch} = {batch}[:, :{usual_length}]  # and so for its labels and mask",
-     "cut samples to {usual_length} tokens", "drops the rest of them", CURES | ELSE},
-    {{CAUSE(OUTLIER_BATCH), -IS(TRAINER), -IS(LIGHTNING)},
-     .code = "for part in {batch}.split({usual_rows}):  # at {cause_site}",
+     .code = "{batch_table} = {{  # before {call_site}\n"
+             "    k: v[:, :{usual_length}] if v.dim() == 2 else v for k, v in {batch_table}.items()}",
+     CUT_SAMPLES},
+    {{CAUSE(OUTLIER_BATCH)},
+     .code = "{batch_mates} = (x[:, :{usual_length}] for x in ({batch_mates}))  # before {call_site}",
+     CUT_SAMPLES},
+    {{CAUSE(OUTLIER_BATCH)}, .code = "{batch} = {batch}[:, :{usual_length}]  # before {call_site}",
+     CUT_SAMPLES},
+    {{CAUSE(OUTLIER_BATCH)},
+     .code = "truncation=True, max_length={usual_length},  # in the tokenizer's call", CUT_SAMPLES},
+    {{CAUSE(OUTLIER_BATCH), IS(LIGHTNING)},
+     .code = "if {batch}.numel() > {usual_values}: return None  # before {call_site}",
+     "skip such a batch, or shrink it", "only those batches change", CURES | ELSE},
+    {{CAUSE(OUTLIER_BATCH), IS(CALLER_LOOPS)},
+     .code = "if {batch}.numel() > {usual_values}: continue  # before {call_site}",
+     "skip such a batch, or shrink it", "only those batches change", CURES | ELSE},
+    {{CAUSE(OUTLIER_BATCH), -IS(TRAINER)},
+     .code = "for part in {batch}.split({usual_rows}):\n    # here {call_site}, with part for {batch}",
      "take at most {usual_rows} rows at once", "only those batches change", CURES | ELSE},
     {{CAUSE(OUTLIER_BATCH)}, .change = "split, shrink or skip such a batch",
      "only those batches change", CURES | ELSE},
-    {{CAUSE(OPTIMIZER_TEMPORARIES), IS(ADAM), IS(TRAINER)},
-     .code = "optim=\"adamw_torch_fused\",  # in {trainer_config}",
-     "a fused optimizer", "none", uf_peak_without_temporaries, LEADS},
+    {{CAUSE(OPTIMIZER_TEMPORARIES), IS(ADAM), IS(TRAINERS_OPTIMIZER)},
+     .code = "optim=\"adamw_torch_fused\",  # in {trainer_config}", "a fused optimizer", "none", CURES},
     {{CAUSE(OPTIMIZER_TEMPORARIES), IS(ADAM)},
-     .code = "fused=True  # in torch.optim.{optimizer_class}(...)",
-     "a fused optimizer", "none", uf_peak_without_temporaries, LEADS | ELSE},
-    {{CAUSE(OPTIMIZER_TEMPORARIES)}, .code = "foreach=False  # in torch.optim.{optimizer_class}(...)",
-     "update one weight at a time", "a slower update", uf_peak_without_temporaries, LEADS | ELSE},
-    {{CAUSE(LOGITS), IS(CAUSAL_LM), -IS(TRAINER)},
-     .code = "from torch.utils.checkpoint import checkpoint\n"
-             "head, labels = {model}.get_output_embeddings(), {batch}[:, 1:].flatten()\n"
-             "hidden = {model}.get_decoder()({batch})[0][:, :-1].flatten(0, 1)\n"
-             "def part(h, y):\n"
-             "    return torch.nn.functional.cross_entropy(head(h).float(), y, reduction=\"sum\")\n"
-             "loss = sum(checkpoint(part, h, y, use_reentrant=False)\n"
-             "           for h, y in zip(hidden.split(512), labels.split(512))) / len(labels)",
-     "the loss in chunks of 512 tokens", "add your own mask and labels", uf_peak_with_chunked_loss,
-     LEADS | IF_ENOUGH},
-    {{CAUSE(LOGITS), -IS(TRAINER)},
-     .code = "from torch.utils.checkpoint import checkpoint\n"
-             "def part(h, y):  # head is the last layer, and hidden its input\n"
-             "    return torch.nn.functional.cross_entropy(head(h).float(), y, reduction=\"sum\")\n"
-             "chunks = zip(hidden.flatten(0, -2).split(512), labels.flatten().split(512))\n"
-             "loss = sum(checkpoint(part, h, y, use_reentrant=False) for h, y in chunks)\n"
-             "loss = loss / labels.numel()",
-     "the loss in chunks of 512 tokens", "a little slower", uf_peak_with_chunked_loss,
+     .code = "fused=True,{foreach_off}  # in {optimizer_class}", "a fused optimizer", "none",
+     CURES | ELSE},
+    {{CAUSE(OPTIMIZER_TEMPORARIES)}, .code = "foreach=False,  # in {optimizer_class}",
+     "update one weight at a time", "a slower update", CURES | ELSE},
+    /* Under Trainer a smaller batch is one line, so it comes first. */
+    {{SHRINK, IS(GIVEN_LABELS), IS(TRAINER), IS(TRAINS), -IS(TRL)}, .code = CHUNKED_MODEL, CHUNKS,
+     IF_ENOUGH | EDITS},
+    {{CAUSE(LOGITS), IS(GIVEN_LABELS), -IS(TRAINER)}, .code = CHUNKED_MODEL, CHUNKS,
      LEADS | IF_ENOUGH | ELSE},
-    {{CAUSE(KV_CACHE), IS(TRANSFORMERS)},
-     .code = "outputs = [{model}.generate(part, ...) for part in {batch}.split({fitting_rows})]",
-     "generate {fitting_rows} sequences at a time", "split the mask too", uf_peak_with_fitting_rows,
-     LEADS | IF_ENOUGH},
+    {{CAUSE(LOGITS), IS(TRAINS), -IS(TRAINER)}, .code = CHUNKED_LOSS, CHUNKS, LEADS | IF_ENOUGH | ELSE},
+    {{CAUSE(LOGITS), -IS(INSPECTED)}, .code = CHUNKED_LOSS, "the loss in chunks of 512 tokens",
+     "a little slower", .flags = LEADS},
     {{VERDICT(LEAK), IS(PYTORCH), CAUSE(NONE)}, .change = "let go of what {leak_site} makes",
      "use .item() or .detach().cpu()", uf_peak_without_leak, LEADS},
     {{VERDICT(LEAK), CAUSE(NONE)}, .change = "let go of what {leak_site} makes", "", uf_peak_without_leak,
@@ -331,7 +410,7 @@ const uf_advice uf_advice_table[] = {
      .text = "On Linux with PyTorch 2.6 or later, run the same script under an allocator that "
              "closes the gaps, and reports on any failure:",
      "unfrag run python train.py",
-     "unfrag run python train.py", "no edits", uf_peak_unchanged, ELSE},
+     "unfrag run {command}", "no edits", uf_peak_unchanged, ELSE},
     {{IS(CLOSE_GAPS), IS(CACHING)}, .change = "the stitch policy", "none", uf_peak_unchanged, EXACT},
     {{IS(CLOSE_GAPS), IS(CACHING)}, .change = "max_split_size_mb:{max_split_mb}",
      "no edits; slower", uf_peak_unchanged},
@@ -378,55 +457,74 @@ const uf_advice uf_advice_table[] = {
 
     /* ---- A smaller job, where the program's settings are known ---- */
     {{SHRINK, IS(TRAINER), IS(TRAINS)},
-     .code = "per_device_train_batch_size={fitting_rows}, gradient_accumulation_steps={accumulation},",
-     "a batch of {fitting_rows}, accumulated", "slower", uf_peak_with_fitting_rows, IF_ENOUGH},
+     .code = "per_device_train_batch_size={fitting_rows},  # in {trainer_config}\n"
+             "gradient_accumulation_steps={accumulation},", ACCUMULATE, IF_ENOUGH},
     {{SHRINK, IS(TRAINER), IS(EVALUATING)},
      .code = "per_device_eval_batch_size={fitting_rows},  # in {trainer_config}",
-     "a batch of {fitting_rows}", "slower", uf_peak_with_fitting_rows, IF_ENOUGH | ELSE},
+     SMALLER_BATCH, IF_ENOUGH | ELSE},
     {{SHRINK, IS(LIGHTNING), IS(TRAINS)},
-     .code = "batch_size={fitting_rows}  # in the DataLoader\n"
-             "accumulate_grad_batches={fitting_parts}  # in the Trainer, times any that it has",
-     "a batch of {fitting_rows}, accumulated", "slower", uf_peak_with_fitting_rows, IF_ENOUGH | ELSE},
-    {{SHRINK, IS(TRAINS)},
-     .code = "for part in {batch}.split({fitting_rows}):  # and its targets; then one step\n"
-             "    (loss_of(part) / {fitting_parts}).backward()",
-     "a batch of {fitting_rows}, accumulated", "slower", uf_peak_with_fitting_rows, IF_ENOUGH | ELSE},
-    {{SHRINK, -CAUSE(KV_CACHE)}, .code = "for part in {batch}.split({fitting_rows}):  # around the call of {model}",
-     "a batch of {fitting_rows}", "slower", uf_peak_with_fitting_rows, IF_ENOUGH | ELSE},
-    {{SHRINK, -IS(TRANSFORMERS)}, .change = "generate {fitting_rows} sequences at a time", "slower",
+     .code = "batch_size={fitting_rows},  # in DataLoader\n"
+             "accumulate_grad_batches={accumulation},  # in Trainer", ACCUMULATE, IF_ENOUGH | ELSE},
+    {{SHRINK, IS(HAS_LOADER), IS(TRAINS)}, .code = "batch_size={fitting_rows},  # in DataLoader",
+     "a batch of {fitting_rows}", "step every {fitting_parts} batches to keep the result",
      uf_peak_with_fitting_rows, IF_ENOUGH | ELSE},
+    {{SHRINK, IS(HAS_LOADER)}, .code = "batch_size={fitting_rows},  # in DataLoader", SMALLER_BATCH,
+     IF_ENOUGH | ELSE},
+    {{SHRINK, IS(TRAINS)}, .code = SPLIT_TABLE AND_BACKWARD, ACCUMULATE, IF_ENOUGH | EDITS | ELSE},
+    {{SHRINK, IS(TRAINS)}, .code = SPLIT_TENSOR AND_BACKWARD, ACCUMULATE, IF_ENOUGH | EDITS | ELSE},
+    {{SHRINK, -IS(OWN_DECODING)}, .code = SPLIT_TABLE, SMALLER_BATCH, IF_ENOUGH | ELSE},
+    {{SHRINK, -IS(OWN_DECODING)}, .code = SPLIT_TENSOR, SMALLER_BATCH, IF_ENOUGH | ELSE},
+    {{SHRINK}, .code = "{fitting_rows}  # in place of {batch_size}, where the batch's size is set",
+     SMALLER_BATCH, IF_ENOUGH | EDITS | ELSE},
     {{SHRINK, IS(CAN_CHECKPOINT), IS(TRAINER)},
      .code = "gradient_checkpointing=True,  # in {trainer_config}",
      "gradient checkpointing", "about 30% slower", uf_peak_with_layers_recomputed, IF_ENOUGH},
     {{SHRINK, IS(CAN_CHECKPOINT), -IS(EVAL_MODE), -IS(LIGHTNING)},
-     .code = "{model}.gradient_checkpointing_enable(dict(use_reentrant=False))",
+     .code = "{model}.gradient_checkpointing_enable(dict(use_reentrant=False))  # once it is built",
      "gradient checkpointing", "about 30% slower", uf_peak_with_layers_recomputed, IF_ENOUGH | ELSE},
     {{SHRINK},
-     .code = "from functools import partial; from torch.utils.checkpoint import checkpoint\n"
-             "for layer in {layer_list}:\n"
-             "    layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)",
+     .code = RECOMPUTE "from functools import partial\n"
+             "for layer in {layer_list}:  # once the model is built\n"
+             "    layer.forward = partial(recompute, layer.forward, use_reentrant=False)",
      "gradient checkpointing", "about 30% slower", uf_peak_with_layers_recomputed, IF_ENOUGH | ELSE},
+    {{SHRINK},
+     .code = RECOMPUTE "from functools import partial\n"
+             "for layer in {model}.modules():  # once the model is built\n"
+             "    if type(layer).__name__ == \"{layer_class}\":\n"
+             "        layer.forward = partial(recompute, layer.forward, use_reentrant=False)",
+     "gradient checkpointing", "about 30% slower", uf_peak_with_layers_recomputed,
+     IF_ENOUGH | EDITS | ELSE},
     {{SHRINK, IS(TRAINER)}, .code = "bf16=True,  # in {trainer_config}",
      "mixed precision", "slightly different numerics", uf_peak_with_autocast, IF_ENOUGH},
-    {{SHRINK, IS(LIGHTNING)}, .code = "precision=\"bf16-mixed\"  # in the Trainer",
+    {{SHRINK, IS(LIGHTNING)}, .code = "precision=\"bf16-mixed\",  # in Trainer",
      "mixed precision", "slightly different numerics", uf_peak_with_autocast, IF_ENOUGH | ELSE},
-    {{SHRINK}, .code = "with torch.autocast(\"cuda\", torch.bfloat16):  # around the forward pass",
+    {{SHRINK}, .code = "with torch.autocast(\"cuda\", torch.bfloat16):  # around {call_site}",
      "mixed precision", "slightly different numerics", uf_peak_with_autocast, IF_ENOUGH | ELSE},
-    {{SHRINK, IS(TRAINER), IS(CAUSAL_LM)}, .code = "use_liger_kernel=True,  # in {trainer_config}",
-     "a fused loss", "needs liger-kernel", uf_peak_with_chunked_loss, IF_ENOUGH | NEEDS_MORE},
-    {{SHRINK, IS(ADAM), IS(TRAINER)}, .code = "optim=\"adamw_bnb_8bit\",  # in {trainer_config}",
+    {{SHRINK, IS(ADAM), IS(TRAINERS_OPTIMIZER)},
+     .code = "optim=\"adamw_bnb_8bit\",  # in {trainer_config}",
      "an 8-bit optimizer", "needs bitsandbytes", uf_peak_with_quarter_state, IF_ENOUGH | NEEDS_MORE},
-    {{SHRINK, IS(ADAM)},
-     .code = "bitsandbytes.optim.{optimizer_class}8bit  # for torch.optim.{optimizer_class}",
+    {{SHRINK, IS(ADAM), -IS(LIGHTNING)},
+     .code = "from bitsandbytes.optim import {optimizer_class}8bit  # straight after {optimizer} is made\n"
+             "{optimizer} = {optimizer_class}8bit({optimizer}.param_groups)",
      "an 8-bit optimizer", "needs bitsandbytes", uf_peak_with_quarter_state,
      IF_ENOUGH | NEEDS_MORE | ELSE},
-    {{SHRINK, IS(TRANSFORMERS)}, .code = "cache_implementation=\"offloaded\"  # in generate()",
-     "the cache in host memory", "much slower", uf_peak_with_cache_on_host, IF_ENOUGH},
-    {{SHRINK, -IS(LOADING)}, .code = "{model}.to(torch.bfloat16)  # and its inputs",
+    {{SHRINK, IS(ADAM)},
+     .code = "from bitsandbytes.optim import {optimizer_class}8bit  # for torch.optim.{optimizer_class}",
+     "an 8-bit optimizer", "needs bitsandbytes", uf_peak_with_quarter_state,
+     IF_ENOUGH | NEEDS_MORE | ELSE},
+    {{SHRINK, IS(TRANSFORMERS), -IS(OWN_DECODING)},
+     .code = "cache_implementation=\"offloaded\",  # in generate",
+     "the cache in host memory", "much slower", uf_peak_with_cache_on_host, IF_ENOUGH | EDITS},
+    {{SHRINK, IS(FROM_PRETRAINED)}, .code = "torch_dtype=torch.bfloat16,  # in from_pretrained",
      "weights in 16 bits", "slightly different numerics", uf_peak_with_half_weights, IF_ENOUGH},
+    {{SHRINK}, .code = "{model}.to(torch.bfloat16)  # once it is built; its inputs must match",
+     "weights in 16 bits", "slightly different numerics", uf_peak_with_half_weights,
+     IF_ENOUGH | EDITS | ELSE},
 
     /* ---- A smaller job ---- */
-    {{IS(SHRINK_JOB), -IS(BATCH_IS_SMALL)},
+    {{IS(SHRINK_JOB), CAUSE(KV_CACHE)}, .change = "{batch_part} the sequences at a time", "slower",
+     uf_peak_with_smaller_batch, IF_ENOUGH},
+    {{IS(SHRINK_JOB), -IS(BATCH_IS_SMALL), -CAUSE(KV_CACHE)},
      .text = "Halve the batch, and accumulate gradients over two steps to keep the same result. At "
              "batch 1, shorten the inputs.",
      .change = "{batch_part} the batch, accumulate {batch_parts}", "slower",

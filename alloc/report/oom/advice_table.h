@@ -12,7 +12,8 @@ enum uf_advice_flags {
     UF_ADVICE_EXACT = 1 << 3,      /* its peak is exact if the need is */
     UF_ADVICE_ELSE = 1 << 4,       /* only if no row applied since the last without this flag */
     UF_ADVICE_LAST = 1 << 5,       /* where it applies, no later row does */
-    UF_ADVICE_NEEDS_MORE = 1 << 6, /* as in uf_fix */
+    UF_ADVICE_EDITS = 1 << 6,      /* it takes more than pasting a line or two */
+    UF_ADVICE_NEEDS_MORE = 1 << 7, /* a package that the program may lack */
 };
 
 /* The texts are templates for those of uf_fix. A history takes the rows that have a `change`, and a

@@ -4,21 +4,20 @@
 #include "alloc/base/saturating.h"
 #include "alloc/history/scan.h"
 #include "alloc/report/memory/frame_traits.h"
+#include "alloc/report/oom/call_site.h"
+#include "alloc/report/oom/inspection.h"
 #include "alloc/report/oom/job_parts.h"
 #include "alloc/report/oom/judge.h"
+#include "alloc/report/oom/stack_cause.h"
 #include "alloc/report/render/short_names.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum {
-    /* Of what the job can have. Less than this is no cause, even where it is the last straw. */
-    NOTABLE = 20,
-    /* Of the need. A job whose batch takes less is too large by its model. */
-    SMALL_BATCH = 8,
     /* Without autograd, about this many of a pass's largest tensors are live at once. */
     LIVE_WITHOUT_GRAPH = 3,
-    STEPS_BEFORE_AN_OUTLIER = 2,
+    BATCHES_BEFORE_AN_OUTLIER = 2,
     OUTWEIGHS = 2, /* by this factor, one explanation takes the place of another */
 };
 
@@ -30,8 +29,7 @@ typedef struct {
     const uf_live_block *request;
     const uf_holdings *holdings;
     uf_evidence *e;
-    uint64_t need;         /* with what the parts add */
-    uint64_t earlier_peak; /* of the steps that ended well */
+    uint64_t need; /* with what the parts add */
 } inquiry;
 
 const char *uf_cause_name(uf_cause_kind kind)
@@ -135,12 +133,14 @@ static uf_status waste_in(const inquiry *q, const uf_holding *holding, uf_cause 
     bool is_loaded =
         meaning_of(q, holding->stack)->traits & (UF_FRAME_UNPICKLING | UF_FRAME_SAFETENSORS);
     bool spans = false;
-    switch (holding->kind) {
+    /* An output may have the shape of a weight. */
+    if (holding->kind == UF_HELD_WEIGHTS_COPY && !is_loaded)
+        cause->holding.kind = UF_HELD_COLLECTION;
+    switch (cause->holding.kind) {
     case UF_HELD_WEIGHTS_COPY:
-        cause->kind = is_loaded ? UF_CAUSE_UNUSED_COPY : UF_CAUSE_NONE;
-        break;
     case UF_HELD_OLD_MODEL:
     case UF_HELD_OLD_OPTIMIZER:
+    case UF_HELD_IDLE_MODEL:
     case UF_HELD_OUTPUT_HISTORY:
         cause->kind = UF_CAUSE_UNUSED_COPY;
         break;
@@ -173,7 +173,7 @@ static uf_status waste_in(const inquiry *q, const uf_holding *holding, uf_cause 
     /* Earlier steps had none of it, and will come again. */
     if (holding->oldest >= q->walk->current.begin && holding->stack &&
         uf_is(q->e, UF_FACT_HAS_STEPPED))
-        cause->peak_without = uf_max(cause->peak_without, q->earlier_peak);
+        cause->peak_without = uf_max(cause->peak_without, q->walk->earlier_peak);
     return UF_OK;
 }
 
@@ -188,9 +188,39 @@ static uf_cause kept_graphs(const inquiry *q)
     uf_cause cause = {.kind = UF_CAUSE_KEPT_OUTPUTS,
                       .bytes = leaked,
                       .peak_without = uf_plus(uf_minus(q->need, leaked), e->leak_per_step),
+                      .holding.form = e->program.graph_form,
                       .is_graphs = true};
     memcpy(cause.holding.held_by, e->program.graph_holder, UF_NAME_BYTES);
     return cause;
+}
+
+static bool is_list(const uf_holding *holding)
+{
+    return holding->form == UF_FORM_LIST || holding->form == UF_FORM_NESTED_LIST;
+}
+
+/* Lists that are filled side by side, or several checkpoints, are one mistake with one fix. */
+static uf_status add_those_like(const inquiry *q, uf_cause *cause)
+{
+    const uf_holding *first = &cause->holding;
+    char names[UF_NAME_BYTES] = "";
+    if (cause->is_graphs || !(is_list(first) || first->kind == UF_HELD_WEIGHTS_COPY))
+        return UF_OK;
+    uf_names_add(names, first->held_by);
+    for (size_t i = 0; i < q->holdings->count; i++) {
+        const uf_holding *other = &q->holdings->items[i];
+        uf_cause like;
+        UF_TRY(waste_in(q, other, &like));
+        if (like.kind != cause->kind || like.holding.kind != first->kind ||
+            is_list(other) != is_list(first) || strcmp(other->function, first->function) != 0 ||
+            strcmp(other->held_by, first->held_by) == 0 ||
+            other->bytes < first->bytes / UF_NOTABLE_CAUSE)
+            continue;
+        uf_names_add(names, other->held_by);
+        memcpy(cause->holders, names, sizeof names);
+        cause->peak_without = uf_minus(cause->peak_without, uf_minus(q->need, like.peak_without));
+    }
+    return UF_OK;
 }
 
 /* The largest waste is the cause if the job would fit with all of them gone. */
@@ -205,9 +235,9 @@ static uf_status find_waste(const inquiry *q, uf_cause *largest)
         if (cause.kind && cause.bytes > largest->bytes)
             *largest = cause;
     }
-    if (largest->bytes < q->e->usable / NOTABLE || uf_minus(q->need, all) > q->e->usable)
+    if (largest->bytes < q->e->usable / UF_NOTABLE_CAUSE || uf_minus(q->need, all) > q->e->usable)
         *largest = (uf_cause){0};
-    return UF_OK;
+    return add_those_like(q, largest);
 }
 
 /* ---- Mistakes in the pass ---- */
@@ -223,8 +253,7 @@ static bool is_evaluating_with_autograd(const inquiry *q)
     bool is_new_path = is[UF_FACT_HAS_STEPPED] && q->walk->steps.count &&
                        q->walk->sizes.by_stack[q->request->origin.stack].before == 0;
     if (is[UF_FACT_BACKWARD_AHEAD])
-        return is[UF_FACT_EVAL_MODE] &&
-               (is_new_path || (is[UF_FACT_GRAPHS_PILE_UP] && !is[UF_FACT_HAS_STEPPED]));
+        return is[UF_FACT_EVAL_MODE] && (is_new_path || is[UF_FACT_GRAPHS_PILE_UP]);
     return is[UF_FACT_EVAL_MODE] || (is_new_path && is[UF_FACT_GRAPHS_PILE_UP]) ||
            (!is[UF_FACT_HAS_OPTIMIZER] && !(e->frame_traits & UF_FRAME_BACKWARD));
 }
@@ -235,10 +264,10 @@ static uf_cause graphs_without_backward(const inquiry *q)
     uint64_t largest = e->request;
     uint64_t bytes = activations_made(q, 0, UF_UNKNOWN, &largest);
     uint64_t peak = uf_plus(uf_minus(e->live, bytes), uf_times(largest, LIVE_WITHOUT_GRAPH));
-    if (bytes < e->usable / NOTABLE || peak > e->usable)
+    if (bytes < e->usable / UF_NOTABLE_CAUSE || peak > e->usable)
         return (uf_cause){0};
     uf_cause cause = cause_at_request(q, UF_CAUSE_NO_BACKWARD, bytes);
-    cause.peak_without = uf_max(peak, uf_is(e, UF_FACT_HAS_STEPPED) ? q->earlier_peak : 0);
+    cause.peak_without = uf_max(peak, uf_is(e, UF_FACT_HAS_STEPPED) ? q->walk->earlier_peak : 0);
     memcpy(cause.holding.held_by, e->program.graph_holder, UF_NAME_BYTES);
     return cause;
 }
@@ -266,24 +295,33 @@ static uf_status find_outlier(const inquiry *q, uf_cause *cause)
     for (size_t i = 0; i < walk->state.blocks.count; i++) {
         const uf_live_block *block = &walk->state.blocks.items[i];
         uint32_t stack = block->origin.stack;
-        uint64_t size = block->born >= walk->attempt_begin ? block->size : 0;
+        uint64_t size = block->born >= walk->batch_begin ? block->size : 0;
         fresh = uf_plus(fresh, size);
         grown = uf_plus(grown, has_grown(q, stack, sizes->by_stack[stack].now) ? size : 0);
     }
     UF_ARRAY(double) ratios = {0};
-    UF_TRY(uf_array_reserve(&ratios, sizes->touched.count));
+    UF_TRY(uf_array_reserve(&ratios, sizes->touched.count + 1));
+    if (has_grown(q, asking, q->request->size) && !sizes->by_stack[asking].now)
+        ratios.items[ratios.count++] =
+            (double)q->request->size / (double)sizes->by_stack[asking].before;
     for (size_t i = 0; i < sizes->touched.count; i++) {
         const uf_largest_size *size = &sizes->by_stack[sizes->touched.items[i]];
         if (has_grown(q, sizes->touched.items[i], size->now))
             ratios.items[ratios.count++] = (double)size->now / (double)size->before;
     }
     uf_array_sort(&ratios, by_ratio);
-    if (ratios.count >= 2 && grown >= fresh / 2 && q->earlier_peak &&
-        walk->summary->first_step + walk->steps.count > STEPS_BEFORE_AN_OUTLIER) {
+    if (ratios.count >= 2 && grown >= fresh / 2 && q->walk->earlier_peak &&
+        walk->summary->first_step + walk->batches > BATCHES_BEFORE_AN_OUTLIER) {
         double ratio = ratios.items[(ratios.count - 1) / 2];
         *cause = cause_at_request(q, UF_CAUSE_OUTLIER_BATCH, grown - uf_times(grown, 1 / ratio));
         cause->ratio = ratio;
-        cause->peak_without = q->earlier_peak;
+        /* The first step's batches ran without the optimizer's state. */
+        uf_job_parts usual = q->e->parts;
+        usual.activations = usual.logits = usual.cache = 0;
+        uint64_t state = uf_state_after_passes(q->e);
+        cause->peak_without =
+            state ? uf_max(uf_plus(q->walk->earlier_peak, state), uf_job_parts_peak(&usual))
+                  : q->walk->earlier_peak;
     }
     free(ratios.items);
     return UF_OK;
@@ -298,7 +336,7 @@ static uf_cause wrong_device(const inquiry *q)
     if (uf_is(e, UF_FACT_ON_ANOTHERS_GPU))
         return cause_at_request(q, UF_CAUSE_WRONG_DEVICE, uf_plus(e->live, e->request));
     if (!uf_is(e, UF_FACT_HAS_OWN_GPU) || q->walk->known.facts.ordinal != 0 ||
-        loaded < e->usable / NOTABLE || uf_or_zero(e->outside) < loaded ||
+        loaded < e->usable / UF_NOTABLE_CAUSE || uf_or_zero(e->outside) < loaded ||
         uf_minus(q->need, e->outside) > e->usable)
         return (uf_cause){0};
     return (uf_cause){.kind = UF_CAUSE_WRONG_DEVICE,
@@ -321,11 +359,13 @@ static uf_cause largest_part(const inquiry *q)
     /* Much of the device is something else, which no rule has explained. */
     if (uf_minus(parts->fixed, weights) > uf_max(model, uf_plus(batch, parts->cache)) / 2)
         return (uf_cause){0};
-    if (cache && parts->cache > batch && parts->cache >= q->need / SMALL_BATCH)
+    if (cache && parts->cache > batch && parts->cache >= q->need / UF_SMALL_BATCH)
         return (uf_cause){UF_CAUSE_KV_CACHE, cache->bytes, UF_UNKNOWN, .holding = *cache};
     if (uf_is(e, UF_FACT_OPTIMIZER) && uf_peak_without_temporaries(e) <= e->usable)
-        return cause_at_request(q, UF_CAUSE_OPTIMIZER_TEMPORARIES, parts->temporaries);
-    if (model > e->usable || batch < q->need / SMALL_BATCH || uf_is(e, UF_FACT_OPTIMIZER))
+        return (uf_cause){UF_CAUSE_OPTIMIZER_TEMPORARIES, parts->temporaries,
+                          uf_peak_without_temporaries(e),
+                          .holding.stack = q->request->origin.stack};
+    if (model > e->usable || batch < q->need / UF_SMALL_BATCH || uf_is(e, UF_FACT_OPTIMIZER))
         return cause_at_request(q, UF_CAUSE_MODEL_STATE, model);
     return parts->logits > parts->activations
                ? cause_at_request(q, UF_CAUSE_LOGITS, parts->logits)
@@ -366,57 +406,96 @@ static void project(inquiry *q, uf_verdict verdict, bool is_evaluating)
     uf_job_parts_give_need(e, verdict);
 }
 
+static uf_status find_mistake(const inquiry *q, bool is_evaluating, uf_cause *cause)
+{
+    if (!uf_is(q->e, UF_FACT_INSPECTED))
+        return uf_is(q->e, UF_FACT_PYTORCH) ? uf_mistake_in_stacks(q->walk, q->request, q->e, cause)
+                                            : UF_OK;
+    UF_TRY(find_waste(q, cause));
+    uf_cause graphs = is_evaluating ? graphs_without_backward(q) : (uf_cause){0};
+    /* Outputs that are kept with their graphs are the smaller part of the same mistake. */
+    if (graphs.kind && (cause->is_graphs || graphs.bytes / OUTWEIGHS > cause->bytes))
+        *cause = graphs;
+    return UF_OK;
+}
+
 static uf_status choose(inquiry *q, uf_cause *cause)
 {
     const uf_evidence *e = q->e;
     bool is_inspected = uf_is(e, UF_FACT_INSPECTED), is_evaluating = is_evaluating_with_autograd(q);
     if (is_inspected)
         project(q, uf_judge(e).verdict, is_evaluating);
-    uf_verdict verdict = uf_judge(e).verdict;
+    uf_judgement found = uf_judge(e);
     *cause = wrong_device(q);
-    /* Gaps alone suggest fragmentation. Only a replay of the whole step shows it. */
-    bool by_gaps = uf_judge(e).grounds == UF_GROUNDS_LARGE_GAPS;
-    if (cause->kind || (verdict == UF_VERDICT_FRAGMENTATION && !by_gaps) ||
-        verdict == UF_VERDICT_OTHER_PROCESS)
+    if (cause->kind || found.verdict == UF_VERDICT_OTHER_PROCESS)
         return UF_OK;
-    UF_TRY(find_waste(q, cause));
-    uf_cause graphs = is_evaluating ? graphs_without_backward(q) : (uf_cause){0};
-    /* Outputs that are kept with their graphs are the smaller part of the same mistake. */
-    if (graphs.kind && (cause->is_graphs || graphs.bytes / OUTWEIGHS > cause->bytes))
-        *cause = graphs;
-    if (by_gaps && cause->bytes / OUTWEIGHS <= e->gaps)
-        *cause = (uf_cause){0};
-    if (cause->kind || by_gaps || verdict == UF_VERDICT_LEAK || !uf_is(e, UF_FACT_PYTORCH))
+    UF_TRY(find_mistake(q, is_evaluating, cause));
+    uf_cause part =
+        is_inspected ? largest_part(q) : uf_largest_part_in_stacks(q->walk, q->request, e);
+    /* Beside gaps, only what is far larger is a cause, and of a job's parts only one that grows. */
+    if (found.verdict == UF_VERDICT_FRAGMENTATION ||
+        (found.grounds == UF_GROUNDS_REST_UNKNOWN && !cause->kind)) {
+        *cause = !cause->kind && part.kind == UF_CAUSE_KV_CACHE ? part : *cause;
+        *cause = cause->bytes / OUTWEIGHS > e->gaps ? *cause : (uf_cause){0};
         return UF_OK;
-    bool is_full = verdict != UF_VERDICT_CANNOT_TELL || uf_is_nearly_too_large(uf_judge(e).grounds);
-    if (is_full)
-        UF_TRY(find_outlier(q, cause));
-    if (!cause->kind && is_inspected && is_full && uf_judge(e).grounds != UF_GROUNDS_HEADROOM)
-        *cause = largest_part(q);
+    }
+    if (cause->kind || found.verdict == UF_VERDICT_LEAK || !uf_is(e, UF_FACT_PYTORCH) ||
+        (found.verdict == UF_VERDICT_CANNOT_TELL && !uf_is_nearly_too_large(found.grounds)))
+        return UF_OK;
+    UF_TRY(find_outlier(q, cause));
+    if (!cause->kind && found.grounds != UF_GROUNDS_HEADROOM)
+        *cause = part;
     /* One huge request is more often a wrong shape than a large batch. */
-    if (verdict == UF_VERDICT_SINGLE_REQUEST && cause->kind != UF_CAUSE_LOGITS &&
+    if (found.verdict == UF_VERDICT_SINGLE_REQUEST && cause->kind != UF_CAUSE_LOGITS &&
         cause->kind != UF_CAUSE_OUTLIER_BATCH && !*e->program.module)
         *cause = (uf_cause){0};
     return UF_OK;
 }
 
+/* It goes into code, which is shown as it is. */
+static void name_line(uf_brief line, char name[sizeof line.text])
+{
+    uf_text text = {0};
+    uf_text_add_sanitized(&text, line.text, false);
+    snprintf(name, sizeof line.text, "%s", text.failed ? "" : text.bytes);
+    free(text.bytes);
+}
+
+/* Autograd must be turned off at a line that training does not run too. */
+static void find_call_site(const inquiry *q, uf_cause *cause)
+{
+    bool *is = q->e->facts.is;
+    const uf_frame *call = NULL;
+    if (cause->kind == UF_CAUSE_NO_BACKWARD) {
+        bool has_trained = q->e->frame_traits & UF_FRAME_BACKWARD;
+        call = has_trained ? uf_call_site(q->walk, q->request, true) : NULL;
+        is[UF_FACT_LINE_ALSO_TRAINS] =
+            is[UF_FACT_EVAL_MODE] && (has_trained ? !call : is[UF_FACT_BACKWARD_AHEAD]);
+    }
+    if (call || (call = uf_call_site(q->walk, q->request, false)))
+        name_line(uf_brief_line(call), cause->call_site);
+}
+
 uf_status uf_cause_find(const uf_device_walk *walk, const uf_live_block *request,
                         const uf_holdings *holdings, uf_evidence *evidence)
 {
-    inquiry q = {walk, request, holdings, evidence, evidence->need, 0};
-    for (size_t i = 0; i < walk->steps.count; i++)
-        if (!walk->steps.items[i].failed)
-            q.earlier_peak = uf_max(q.earlier_peak, walk->steps.items[i].peak_live);
+    inquiry q = {walk, request, holdings, evidence, evidence->need};
     uf_cause *cause = &evidence->cause;
     UF_TRY(choose(&q, cause));
+    /* No fix undoes what came before its place in the script. */
+    if (cause->holding.kind == UF_HELD_IDLE_MODEL && walk->has_called_module)
+        cause->peak_without = uf_max(cause->peak_without, walk->setup_peak);
+    if (cause->kind == UF_CAUSE_TRACEBACK && !uf_is(evidence, UF_FACT_SPILLED))
+        cause->peak_without = uf_max(cause->peak_without, walk->totals.peak_live);
+    unsigned traits = meaning_of(&q, cause->holding.stack)->traits;
+    evidence->facts.is[UF_FACT_SAFETENSORS] = traits & UF_FRAME_SAFETENSORS;
+    if (!uf_is(evidence, UF_FACT_INSPECTED)) {
+        evidence->facts.is[UF_FACT_ADAM] = traits & UF_FRAME_ADAM;
+        evidence->facts.is[UF_FACT_TRAINER_EVALUATES] = traits & UF_FRAME_GATHERING;
+    }
+    find_call_site(&q, cause);
     cause->site = meaning_of(&q, cause->holding.stack)->site;
-    if (cause->site == UF_SITE_UNKNOWN)
-        return UF_OK;
-    /* It goes into code, which is shown as it is. */
-    uf_text name = {0};
-    uf_text_add_sanitized(&name, uf_brief_site(&walk->origins->sites.items[cause->site]).text,
-                          false);
-    snprintf(cause->site_name, sizeof cause->site_name, "%s", name.failed ? "" : name.bytes);
-    free(name.bytes);
+    if (cause->site != UF_SITE_UNKNOWN)
+        name_line(uf_brief_site(&walk->origins->sites.items[cause->site]), cause->site_name);
     return UF_OK;
 }

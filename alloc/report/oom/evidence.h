@@ -130,6 +130,8 @@ typedef enum {
     UF_FACT_FORWARD,
     UF_FACT_IN_LAYER, /* one of a list of like layers is running */
     UF_FACT_READING_CHECKPOINT,
+    UF_FACT_FROM_PRETRAINED,
+    UF_FACT_SAFETENSORS,    /* has read the cause's blocks */
     UF_FACT_AUTOGRAD_ON,    /* and some weight asks for its gradient */
     UF_FACT_BACKWARD_AHEAD, /* the code of some call under way has a backward pass still to come */
     UF_FACT_BACKWARD_NEXT,  /* so has the code that called the model */
@@ -141,6 +143,14 @@ typedef enum {
     UF_FACT_HAS_STEPPED,
     UF_FACT_ADAM,
     UF_FACT_FOREACH, /* it updates all weights at once, with a temporary for each */
+    UF_FACT_FOREACH_GIVEN,
+    UF_FACT_TRAINERS_OPTIMIZER, /* Trainer has made it, and not the user */
+    UF_FACT_HAS_LOADER,         /* a DataLoader has the batch's size */
+    UF_FACT_GIVEN_LABELS,       /* transformers works out the loss */
+    UF_FACT_OFFLOADS_CACHE,
+    UF_FACT_OWN_DECODING,     /* it generates in a loop of its own */
+    UF_FACT_CALLER_LOOPS,     /* the line that calls the model is in a loop */
+    UF_FACT_LINE_ALSO_TRAINS, /* the one that calls the model with no backward pass to follow */
     UF_FACT_CHECKPOINTING,
     UF_FACT_CAN_CHECKPOINT, /* by transformers' own switch */
     UF_FACT_FULL_PRECISION,
@@ -148,7 +158,9 @@ typedef enum {
     UF_FACT_TRANSFORMERS,
     UF_FACT_CAUSAL_LM,
     UF_FACT_TRAINER,
+    UF_FACT_TRAINER_EVALUATES,
     UF_FACT_TRL,
+    UF_FACT_TRL_CUTS, /* its config has a max_length */
     UF_FACT_LIGHTNING,
     UF_FACT_REDUCES_LOGITS, /* these three are Trainer's settings */
     UF_FACT_OFFLOADS_LOGITS,
@@ -170,8 +182,7 @@ typedef enum {
     UF_FACT_SHRINK_PROGRAM, /* UF_FACT_SHRINK_JOB, where the program's settings are known */
     UF_FACT_WHOLE_PASS,     /* its parts account for the rest of the step */
     UF_FACT_MISTAKE,        /* the cause is one */
-    UF_FACT_KEEPS_GRAPHS,   /* these three are of the cause's holder */
-    UF_FACT_HOLDER_IS_LIST,
+    UF_FACT_KEEPS_GRAPHS,   /* these two are of the cause's holder */
     UF_FACT_HOLDER_IS_SHARED,
     UF_FACT_GAPS_MATTER,
     UF_FACT_CLOSE_GAPS, /* doing so may be enough */

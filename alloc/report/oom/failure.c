@@ -224,7 +224,8 @@ static uf_status gather(const uf_device_walk *walk, const uf_failure_options *op
 static uf_status find_cause(const uf_device_walk *walk, const uf_event *oom, uf_failure *f)
 {
     uf_evidence *e = &f->evidence;
-    UF_TRY(uf_inspection_read(walk, oom, e, &f->holdings));
+    if (!f->spilled)
+        UF_TRY(uf_inspection_read(walk, oom, e, &f->holdings));
     /* Each token makes a trough, and adds to the cache. That is no step, and no leak. */
     for (size_t i = 0; walk->summary->steps_inferred && i < f->holdings.count; i++)
         if (f->holdings.items[i].kind == UF_HELD_KV_CACHE) {
@@ -390,7 +391,7 @@ uf_status uf_failure_examine(const uf_device_walk *walk, const uf_event *event, 
         UF_TRY(gather(walk, options, f));
     else if (f->plan)
         take_plan(f);
-    if (options->examine && !spilled && !f->plan)
+    if (options->examine && !f->plan)
         UF_TRY(find_cause(walk, event, f));
 
     uf_judgement found = uf_judge(&f->evidence);

@@ -4,6 +4,7 @@
 #include "alloc/base/format/json.h"
 #include "alloc/base/format/sanitize.h"
 #include "alloc/base/saturating.h"
+#include "alloc/report/memory/frame_traits.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -15,8 +16,9 @@
 enum { MOST_ADDRESSES = 32 };
 
 const char *const uf_held_names[UF_HELD_COUNT] = {
-    "variable",     "parameters", "gradients",     "optimizer",      "kv_cache",  "collection",
-    "weights_copy", "old_model",  "old_optimizer", "output_history", "exception", "cycle",
+    "variable",       "parameters",   "gradients", "optimizer",     "kv_cache",
+    "collection",     "weights_copy", "old_model", "old_optimizer", "idle_model",
+    "output_history", "exception",    "cycle",
 };
 
 static const struct {
@@ -35,6 +37,12 @@ static const struct {
     {"has_stepped", UF_FACT_HAS_STEPPED},
     {"adam", UF_FACT_ADAM},
     {"foreach", UF_FACT_FOREACH},
+    {"foreach_given", UF_FACT_FOREACH_GIVEN},
+    {"trainers_optimizer", UF_FACT_TRAINERS_OPTIMIZER},
+    {"has_loader", UF_FACT_HAS_LOADER},
+    {"given_labels", UF_FACT_GIVEN_LABELS},
+    {"offloads_cache", UF_FACT_OFFLOADS_CACHE},
+    {"from_pretrained", UF_FACT_FROM_PRETRAINED},
     {"checkpointing", UF_FACT_CHECKPOINTING},
     {"can_checkpoint", UF_FACT_CAN_CHECKPOINT},
     {"full_precision", UF_FACT_FULL_PRECISION},
@@ -43,6 +51,10 @@ static const struct {
     {"causal_lm", UF_FACT_CAUSAL_LM},
     {"trainer", UF_FACT_TRAINER},
     {"trl", UF_FACT_TRL},
+    {"trl_cuts", UF_FACT_TRL_CUTS},
+    {"trainer_evaluates", UF_FACT_TRAINER_EVALUATES},
+    {"own_decoding", UF_FACT_OWN_DECODING},
+    {"caller_loops", UF_FACT_CALLER_LOOPS},
     {"lightning", UF_FACT_LIGHTNING},
     {"reduces_logits", UF_FACT_REDUCES_LOGITS},
     {"offloads_logits", UF_FACT_OFFLOADS_LOGITS},
@@ -64,24 +76,46 @@ static uint64_t number_at(const json_t *object, const char *key)
     return number > 0 && number < LARGEST_FIGURE ? (uint64_t)number : 0;
 }
 
-static void copy_text(const json_t *object, const char *key, char *text, size_t size)
+static void copy_text(const json_t *given, char *text, size_t size)
 {
-    const char *given = json_string_value(json_object_get(object, key));
     uf_text shown = {0};
-    uf_text_add_sanitized(&shown, given ? given : "", false);
+    uf_text_add_sanitized(&shown, json_is_string(given) ? json_string_value(given) : "", false);
     bool fits = shown.bytes && !shown.failed && shown.length < size;
     snprintf(text, size, "%s", fits ? shown.bytes : "");
     free(shown.bytes);
 }
 
-static void copy_name(const json_t *object, const char *key, char name[UF_NAME_BYTES])
+static void copy_expression(const json_t *given, char name[UF_NAME_BYTES])
 {
-    copy_text(object, key, name, UF_NAME_BYTES);
+    copy_text(given, name, UF_NAME_BYTES);
     for (const char *c = name; *c; c++) {
         bool ends_call = strcmp(c, "()") == 0 || strcmp(c, ")") == 0;
-        if (isascii(*c) && !isalnum(*c) && !strchr("_.[]'", *c) && !ends_call)
+        bool is_last_item = c > name && strncmp(c - 1, "[-1]", strlen("[-1]")) == 0;
+        if (isascii(*c) && !isalnum(*c) && !strchr("_.[]'", *c) && !ends_call && !is_last_item)
             *name = '\0';
     }
+}
+
+static void copy_name(const json_t *object, const char *key, char name[UF_NAME_BYTES])
+{
+    copy_expression(json_object_get(object, key), name);
+}
+
+void uf_names_add(char names[UF_NAME_BYTES], const char *name)
+{
+    size_t length = strlen(names);
+    if (*name && length + strlen(", ") + strlen(name) < UF_NAME_BYTES)
+        snprintf(names + length, UF_NAME_BYTES - length, "%s%s", length ? ", " : "", name);
+}
+
+static uf_form form_at(const json_t *object, const char *key)
+{
+    static const char *const names[] = {"", "tensor", "list", "nested_list", "dict"};
+    const char *given = json_string_value(json_object_get(object, key));
+    for (size_t i = 0; given && i < UF_COUNT(names); i++)
+        if (strcmp(given, names[i]) == 0)
+            return (uf_form)i;
+    return UF_FORM_OTHER;
 }
 
 static void set_fact(uf_evidence *e, const char *name)
@@ -99,7 +133,13 @@ static void take_program(const json_t *said, uf_evidence *e)
     p->trainable_bytes = number_at(said, "trainable_bytes");
     p->state_bytes = number_at(said, "state_bytes");
     p->seen_bytes = number_at(said, "seen_bytes");
-    p->host_bytes = number_at(said, "host_bytes");
+    p->host_bytes = number_at(said, "host_bytes") / uf_max(number_at(said, "ranks"), 1);
+    p->model_bytes = number_at(said, "model_bytes");
+    p->largest_trained_bytes = number_at(said, "largest_trained_bytes");
+    p->modules = number_at(said, "modules");
+    p->modules_done = number_at(said, "modules_done");
+    p->batch_values = number_at(said, "batch_values");
+    p->batch_size = number_at(said, "batch_size");
     p->rows = number_at(said, "rows");
     p->length = number_at(said, "length");
     p->vocabulary = number_at(said, "vocabulary");
@@ -109,9 +149,9 @@ static void take_program(const json_t *said, uf_evidence *e)
     p->layer_input = number_at(said, "layer_input");
     p->cached_tokens = number_at(said, "cached_tokens");
     p->final_tokens = number_at(said, "final_tokens");
-    copy_text(said, "module", p->module, sizeof p->module);
-    copy_text(said, "batch_shape", p->batch_shape, sizeof p->batch_shape);
-    copy_text(said, "command", p->command, sizeof p->command);
+    copy_text(json_object_get(said, "module"), p->module, sizeof p->module);
+    copy_text(json_object_get(said, "batch_shape"), p->batch_shape, sizeof p->batch_shape);
+    copy_text(json_object_get(said, "command"), p->command, sizeof p->command);
     copy_name(said, "phase", p->phase);
     copy_name(said, "model", p->model);
     copy_name(said, "layer_list", p->layer_list);
@@ -119,11 +159,26 @@ static void take_program(const json_t *said, uf_evidence *e)
     copy_name(said, "optimizer", p->optimizer);
     copy_name(said, "optimizer_class", p->optimizer_class);
     copy_name(said, "graph_holder", p->graph_holder);
+    p->graph_form = form_at(said, "graph_form");
+    copy_name(said, "language_model", p->language_model);
+    copy_name(said, "layer_class", p->layer_class);
+    copy_name(said, "trainer", p->trainer);
+    copy_name(said, "config_class", p->config_class);
+    copy_name(said, "called", p->called);
+    copy_name(said, "batch_table", p->batch_table);
+    const json_t *mates = json_object_get(said, "batch_mates");
+    for (size_t i = 0; i < json_array_size(mates); i++) {
+        char name[UF_NAME_BYTES];
+        copy_expression(json_array_get(mates, i), name);
+        uf_names_add(p->batch_mates, name);
+    }
+    p->batch_size = p->batch_size ? p->batch_size : p->rows;
 
     const json_t *facts = json_object_get(said, "facts");
     for (size_t i = 0; i < json_array_size(facts); i++)
         set_fact(e, json_string_value(json_array_get(facts, i)));
     set_fact(e, p->phase);
+    e->facts.is[UF_FACT_GIVEN_LABELS] |= (e->frame_traits & UF_FRAME_MODELS_LOSS) != 0;
     e->facts.is[UF_FACT_INSPECTED] = true;
 }
 
@@ -150,13 +205,14 @@ static uf_holding holding_from(const uf_state *state, const json_t *said)
     uf_holding holding = {.bytes = number_at(said, "bytes"),
                           .tensors = number_at(said, "tensors"),
                           .is_shared = json_is_true(json_object_get(said, "shared")),
-                          .is_list = json_is_true(json_object_get(said, "list"))};
+                          .form = form_at(said, "form")};
     const char *kind = json_string_value(json_object_get(said, "kind"));
     for (uf_held_kind known = 0; kind && known < UF_HELD_COUNT; known++)
         holding.kind = strcmp(kind, uf_held_names[known]) == 0 ? known : holding.kind;
     copy_name(said, "held_by", holding.held_by);
     copy_name(said, "function", holding.function);
-    copy_text(said, "shape", holding.shape, sizeof holding.shape);
+    copy_name(said, "optimizer", holding.optimizer);
+    copy_text(json_object_get(said, "shape"), holding.shape, sizeof holding.shape);
     find_blocks(state, json_object_get(said, "addresses"), &holding);
     return holding;
 }

@@ -13,12 +13,17 @@ enum {
     /* Where the rest of the pass is unknown, a smaller batch leaves room for this many times as
      * much as has been seen. */
     UNSEEN_FACTOR = 2,
+    MOST_UNSEEN_FACTOR = 16, /* early in a pass that keeps its activations */
+    /* With no backward pass, transformers' loss has the logits in 16 bits, and twice in 32. */
+    EVALUATED_LOGIT_BYTES = 10,
     /* Where no layer's input was seen, it is taken for this part of the layer's activations. */
     INPUT_SHARE = 8,
 };
 
 /* Under autocast, norms and losses stay in 32 bits. */
 #define AUTOCAST_SHARE 0.65
+/* A convolutional net's first layers are its largest, so checkpointing leaves it this much. */
+#define UNLIKE_LAYERS_SHARE 0.65
 
 /* Of the live blocks, and the request, that this pass has made. */
 typedef struct {
@@ -47,8 +52,15 @@ static void count_fresh(fresh_blocks *fresh, const uf_program *p, uf_role role, 
     fresh->by_role[role] = uf_plus(fresh->by_role[role], size);
 }
 
+static bool is_at_models_loss(const uf_evidence *e, const fresh_blocks *fresh)
+{
+    return !uf_is(e, UF_FACT_TRAINS) && uf_is(e, UF_FACT_GIVEN_LABELS) && fresh->logits;
+}
+
 static uint64_t projected_logits(const uf_evidence *e, const fresh_blocks *fresh)
 {
+    if (is_at_models_loss(e, fresh))
+        return uf_max(fresh->logits, uf_times(logit_count(&e->program), EVALUATED_LOGIT_BYTES));
     /* An encoder's tokens say nothing of its decoder's. */
     bool is_expected = uf_is(e, UF_FACT_CAUSAL_LM) || !uf_is(e, UF_FACT_TRANSFORMERS);
     if (!uf_is(e, UF_FACT_TRAINS) || uf_is(e, UF_FACT_FUSED_LOSS) || uf_is(e, UF_FACT_OPTIMIZER) ||
@@ -88,13 +100,18 @@ uint64_t uf_job_parts_peak(const uf_job_parts *parts)
     return uf_max(pass_peak(parts), update_peak(parts));
 }
 
+uint64_t uf_state_after_passes(const uf_evidence *e)
+{
+    uint64_t loaded = uf_is(e, UF_FACT_OPTIMIZER) ? 0 : e->program.optimizer_bytes;
+    return uf_is(e, UF_FACT_HAS_STEPPED) ? 0 : uf_minus(e->parts.state, loaded);
+}
+
 /* What the passes have really taken, or an earlier step shows that they will, outranks the
  * projection. */
 static void take_measured_pass(const uf_device_walk *walk, uf_evidence *e)
 {
     uf_job_parts *parts = &e->parts;
-    uint64_t to_come = uf_is(e, UF_FACT_HAS_STEPPED) ? 0 : parts->state;
-    uint64_t measured = uf_plus(walk->pass_peak, to_come);
+    uint64_t measured = uf_plus(walk->pass_peak, uf_state_after_passes(e));
     bool is_forecast = uf_is_known(e->reference_step) && uf_is(e, UF_FACT_HAS_STEPPED) &&
                        e->need > update_peak(parts);
     if (is_forecast)
@@ -117,6 +134,7 @@ void uf_job_parts_find(const uf_device_walk *walk, uint64_t fresh_from, uf_evide
     uint64_t gradients = uf_max(fresh.by_role[UF_ROLE_GRADIENTS], p->gradients_bytes);
     uint64_t optimizer = uf_plus(fresh.by_role[UF_ROLE_OPTIMIZER],
                                  uf_is(e, UF_FACT_HAS_STEPPED) ? p->optimizer_bytes : 0);
+    optimizer = uf_max(optimizer, p->optimizer_bytes); /* which a checkpoint may have given it */
     uint64_t passing = uf_plus(uf_plus(fresh.by_role[UF_ROLE_ACTIVATIONS], fresh.logits),
                                uf_plus(gradients, optimizer));
     uf_job_parts *parts = &e->parts;
@@ -125,11 +143,12 @@ void uf_job_parts_find(const uf_device_walk *walk, uint64_t fresh_from, uf_evide
                             .gradients = p->gradients_bytes,
                             .held_gradients = p->gradients_bytes};
     if (uf_is(e, UF_FACT_LOADING))
-        parts->fixed = uf_plus(parts->fixed, e->request);
+        parts->fixed = uf_max(uf_plus(parts->fixed, e->request), p->model_bytes);
     else if (!uf_is(e, UF_FACT_OPTIMIZER))
         count_fresh(&fresh, p, UF_ROLE_ACTIVATIONS, e->request);
     parts->activations = projected_activations(e, fresh.by_role[UF_ROLE_ACTIVATIONS]);
     parts->logits = projected_logits(e, &fresh);
+    parts->is_whole = is_at_models_loss(e, &fresh);
     if (!uf_is(e, UF_FACT_TRAINS))
         return;
 
@@ -142,6 +161,9 @@ void uf_job_parts_find(const uf_device_walk *walk, uint64_t fresh_from, uf_evide
     parts->temporaries = uf_is(e, UF_FACT_FOREACH) ? p->trainable_bytes : 0;
     parts->is_whole =
         is_past_forward || fresh.logits || (uf_is(e, UF_FACT_IN_LAYER) && p->layers_done);
+    /* Under checkpointing the peak is in a layer's backward pass, and this one is not over. */
+    if (uf_is(e, UF_FACT_CHECKPOINTING) && uf_is(e, UF_FACT_BACKWARD) && !fresh.logits)
+        parts->is_whole = false;
     take_measured_pass(walk, e);
 }
 
@@ -182,10 +204,19 @@ static uf_job_parts with_batch_share(const uf_evidence *e, double share)
     return parts;
 }
 
+static double unseen_factor(const uf_evidence *e)
+{
+    if (e->parts.is_whole)
+        return 1 + 1.0 / WORTH_CHANGING;
+    uint64_t rest =
+        uf_is(e, UF_FACT_TRAINS) ? e->program.modules / (e->program.modules_done + 1) : 0;
+    return (double)uf_min(uf_max(rest, UNSEEN_FACTOR), MOST_UNSEEN_FACTOR);
+}
+
 uint64_t uf_fitting_rows(const uf_evidence *evidence)
 {
-    uint64_t all = evidence->program.rows, rows = all / 2;
-    double unseen = evidence->parts.is_whole ? 1 + 1.0 / WORTH_CHANGING : UNSEEN_FACTOR;
+    uint64_t all = evidence->program.batch_size, rows = all / 2;
+    double unseen = unseen_factor(evidence);
     for (; rows > 1; rows /= 2) {
         uf_job_parts parts = with_batch_share(evidence, unseen * (double)rows / (double)all);
         if (uf_peak_fits(evidence, pass_peak(&parts)))
@@ -199,7 +230,7 @@ uint64_t uf_peak_with_fitting_rows(const uf_evidence *e)
     uint64_t rows = uf_fitting_rows(e);
     if (!uf_is_known(rows))
         return UF_UNKNOWN;
-    uf_job_parts parts = with_batch_share(e, (double)rows / (double)e->program.rows);
+    uf_job_parts parts = with_batch_share(e, (double)rows / (double)e->program.batch_size);
     return peak_if_worth(e, uf_plus(e->parts.activations, e->parts.logits + e->parts.cache),
                          &parts);
 }
@@ -209,8 +240,12 @@ uint64_t uf_peak_with_layers_recomputed(const uf_evidence *e)
 {
     const uf_program *p = &e->program;
     uf_job_parts parts = e->parts;
-    if (p->layers == 0 || !uf_is(e, UF_FACT_TRAINS) || uf_is(e, UF_FACT_CHECKPOINTING))
+    if (!uf_is(e, UF_FACT_TRAINS) || uf_is(e, UF_FACT_CHECKPOINTING))
         return UF_UNKNOWN;
+    if (p->layers == 0) {
+        parts.activations = uf_times(parts.activations, UNLIKE_LAYERS_SHARE);
+        return peak_if_worth(e, e->parts.activations, &parts);
+    }
     uint64_t layer = parts.activations / p->layers;
     uint64_t input = p->layer_input ? p->layer_input : layer / INPUT_SHARE;
     uint64_t recomputed = uf_plus(uf_plus(layer, layer / 2), uf_plus(input, input));
@@ -235,9 +270,12 @@ uint64_t uf_peak_with_chunked_loss(const uf_evidence *e)
 {
     uf_job_parts parts = e->parts;
     double tokens = (double)e->program.rows * (double)e->program.length;
-    if (tokens <= CHUNK_TOKENS || !uf_is(e, UF_FACT_TRAINS) || uf_is(e, UF_FACT_FUSED_LOSS))
+    if (tokens <= CHUNK_TOKENS || uf_is(e, UF_FACT_FUSED_LOSS))
         return UF_UNKNOWN;
     parts.logits = uf_times(parts.logits, CHUNK_TOKENS / tokens);
+    /* Each chunk adds a gradient of the head to the sum of those before it. */
+    parts.logits =
+        uf_plus(parts.logits, e->program.largest_trained_bytes * uf_is(e, UF_FACT_TRAINS));
     return peak_if_worth(e, e->parts.logits, &parts);
 }
 
@@ -261,13 +299,16 @@ uint64_t uf_peak_with_cache_on_host(const uf_evidence *e)
 {
     uf_job_parts parts = e->parts;
     parts.cache = uf_times(parts.cache, 2 / (double)uf_max(e->program.layers, 2));
-    return peak_if_worth(e, e->parts.cache, &parts);
+    bool is_possible = !uf_is(e, UF_FACT_OFFLOADS_CACHE) && e->parts.cache < e->program.host_bytes;
+    return is_possible ? peak_if_worth(e, e->parts.cache, &parts) : UF_UNKNOWN;
 }
 
 uint64_t uf_peak_with_half_weights(const uf_evidence *e)
 {
     uf_job_parts parts = e->parts;
-    parts.fixed = uf_minus(parts.fixed, e->program.parameters_bytes / 2);
+    uint64_t weights = uf_max(e->program.parameters_bytes, e->program.model_bytes);
+    parts.fixed = uf_minus(parts.fixed, weights / 2);
+    parts.activations /= 2;
     bool applies = uf_is(e, UF_FACT_FULL_PRECISION) && !uf_is(e, UF_FACT_TRAINS);
-    return applies ? peak_if_worth(e, e->program.parameters_bytes, &parts) : UF_UNKNOWN;
+    return applies ? peak_if_worth(e, weights, &parts) : UF_UNKNOWN;
 }

@@ -16,6 +16,9 @@ uint64_t uf_job_parts_peak(const uf_job_parts *parts);
 /* Takes that peak for the need, where it says more than the history did with this verdict. */
 void uf_job_parts_give_need(uf_evidence *evidence, uf_verdict verdict);
 
+/* Of the optimizer's state, what the passes so far have run without. */
+uint64_t uf_state_after_passes(const uf_evidence *evidence);
+
 /* The rows of the largest even share of the batch that should fit, or UF_UNKNOWN. */
 uint64_t uf_fitting_rows(const uf_evidence *evidence);
 

@@ -19,6 +19,7 @@ typedef enum {
     UF_HELD_WEIGHTS_COPY,
     UF_HELD_OLD_MODEL, /* only its optimizer is left */
     UF_HELD_OLD_OPTIMIZER,
+    UF_HELD_IDLE_MODEL, /* in a variable that nothing at work reads */
     UF_HELD_OUTPUT_HISTORY,
     UF_HELD_EXCEPTION,
     UF_HELD_CYCLE,
@@ -26,6 +27,15 @@ typedef enum {
 } uf_held_kind;
 
 extern const char *const uf_held_names[UF_HELD_COUNT];
+
+/* How code can reach what a name holds. */
+typedef enum {
+    UF_FORM_OTHER,
+    UF_FORM_TENSOR,
+    UF_FORM_LIST,
+    UF_FORM_NESTED_LIST, /* whose items are tuples, lists or dictionaries */
+    UF_FORM_DICT,
+} uf_form;
 
 enum { UF_NAME_BYTES = 96, UF_COMMAND_BYTES = 2048, UF_MOST_HOLDINGS = 12 };
 
@@ -36,7 +46,8 @@ typedef struct {
     char function[UF_NAME_BYTES]; /* whose variable it is; "" for a global */
     char shape[UF_NAME_BYTES];    /* of the largest */
     bool is_shared;               /* another variable leads to it too */
-    bool is_list;
+    uf_form form;
+    char optimizer[UF_NAME_BYTES]; /* that has state for an idle model */
     /* From the history, for a sample of its blocks. */
     uint32_t stack;          /* of the largest */
     uint64_t oldest, newest; /* the positions of their allocations */
@@ -45,23 +56,34 @@ typedef struct {
 typedef struct {
     uint64_t parameters_bytes, gradients_bytes, optimizer_bytes; /* live, and in use */
     uint64_t trainable_bytes;
-    uint64_t state_bytes; /* the optimizer's, once it has made it all */
-    uint64_t seen_bytes;  /* that Python can reach; autograd holds most of the rest */
-    uint64_t host_bytes;
+    uint64_t largest_trained_bytes; /* of the largest weight, if it is trained */
+    uint64_t model_bytes;           /* on whichever device */
+    uint64_t state_bytes;           /* the optimizer's, once it has made it all */
+    uint64_t seen_bytes;            /* that Python can reach; autograd holds most of the rest */
+    uint64_t host_bytes;            /* this rank's share */
     uint64_t rows, length, vocabulary, accumulation;
+    uint64_t batch_size; /* as the user sets it: each prompt or pair makes several rows */
+    uint64_t batch_values;
     uint64_t layers, layers_done, layer_input;
+    uint64_t modules, modules_done; /* those that have none inside them */
     uint64_t cached_tokens, final_tokens;
     char command[UF_COMMAND_BYTES];
     char phase[UF_NAME_BYTES];
     char module[2 * UF_NAME_BYTES], batch_shape[UF_NAME_BYTES]; /* any text */
     char model[UF_NAME_BYTES], layer_list[UF_NAME_BYTES], batch[UF_NAME_BYTES];
     char optimizer[UF_NAME_BYTES], optimizer_class[UF_NAME_BYTES];
+    char layer_class[UF_NAME_BYTES]; /* where no list has like layers */
+    char language_model[UF_NAME_BYTES], trainer[UF_NAME_BYTES], config_class[UF_NAME_BYTES];
+    /* These, and `batch`, are in the scope of the line that calls the model. */
+    char called[UF_NAME_BYTES], batch_table[UF_NAME_BYTES];
+    char batch_mates[UF_NAME_BYTES]; /* the batch and those of its shape, with commas between */
     char graph_holder[UF_NAME_BYTES];
+    uf_form graph_form;
 } uf_program;
 
 static inline const char *uf_program_command(const uf_program *program)
 {
-    return *program->command ? program->command : "python train.py";
+    return *program->command ? program->command : "YOUR COMMAND";
 }
 
 typedef UF_ARRAY(uf_holding) uf_holdings; /* largest first */
@@ -100,6 +122,8 @@ typedef struct {
     bool is_graphs;        /* what is kept is graphs, more than the tensors themselves */
     uint32_t site;
     char site_name[64];
+    char call_site[64];          /* the line that calls the model */
+    char holders[UF_NAME_BYTES]; /* where one fix serves several, all, with commas between */
 } uf_cause;
 
 #endif

@@ -29,7 +29,6 @@ uf_case uf_case_of(const uf_evidence *evidence)
         is[IS(SHRINK_JOB)] &= !is[IS(INSPECTED)];
         is[IS(WHOLE_PASS)] = e->parts.is_whole;
         is[IS(KEEPS_GRAPHS)] = e->cause.is_graphs;
-        is[IS(HOLDER_IS_LIST)] = e->cause.holding.is_list;
         is[IS(HOLDER_IS_SHARED)] = e->cause.holding.is_shared;
         is[IS(BATCH_IS_SMALL)] = uf_batch_is_small(e);
         is[IS(CLOSE_GAPS)] = is[IS(GAPS_MATTER)] && is[IS(STITCH_FITS)];
@@ -45,6 +44,8 @@ uf_case uf_case_of(const uf_evidence *evidence)
 
 static bool holds(const uf_case *c, int asked)
 {
+    if (asked >= UF_FIRST_FORM)
+        return asked == UF_FIRST_FORM + (int)c->evidence.cause.holding.form;
     if (asked >= UF_FIRST_HELD)
         return asked == UF_FIRST_HELD + (int)c->evidence.cause.holding.kind;
     if (asked >= UF_FIRST_CAUSE)
@@ -102,18 +103,24 @@ static const char *unless_empty(const char *text)
     return *text ? text : NULL;
 }
 
+static uint64_t before_outlier(const uf_evidence *e, uint64_t figure)
+{
+    return e->cause.ratio > 0 ? (uint64_t)((double)figure / e->cause.ratio + 0.5) : 0;
+}
+
 /* The rows of the largest batch before an outlier, if it may be the rows that have grown. */
 static uint64_t usual_rows(const uf_evidence *e)
 {
-    uint64_t rows = e->cause.ratio > 0 ? uf_times(e->program.rows, 1 / e->cause.ratio) : 0;
+    uint64_t rows = before_outlier(e, e->program.rows);
     double error = (double)rows * e->cause.ratio - (double)e->program.rows;
-    return only_if(rows > 0 && error < 0.01 && error > -0.01, rows);
+    bool is_fixed = uf_is(e, UF_FACT_TRAINER) || uf_is(e, UF_FACT_HAS_LOADER);
+    return only_if(!is_fixed && rows > 0 && error < 0.01 && error > -0.01, rows);
 }
 
 static uint64_t usual_length(const uf_evidence *e)
 {
     bool has_grown = e->cause.ratio > 0 && !uf_is_known(usual_rows(e));
-    return unless_zero(has_grown ? uf_times(e->program.length, 1 / e->cause.ratio) : 0);
+    return unless_zero(has_grown ? before_outlier(e, e->program.length) : 0);
 }
 
 static bool is_named(const char *name, const char *at)
@@ -190,7 +197,8 @@ static bool add_size(const uf_evidence *e, const char *at, uf_text *out, bool *i
 static bool add_number(const uf_evidence *e, const char *at, uf_text *out, bool *is_known)
 {
     const uf_program *p = &e->program;
-    uint64_t rows = uf_fitting_rows(e), parts = uf_is_known(rows) ? (p->rows + rows - 1) / rows : 0;
+    uint64_t rows = uf_fitting_rows(e),
+             parts = uf_is_known(rows) ? (p->batch_size + rows - 1) / rows : 0;
     const struct {
         const char *name;
         uint64_t value;
@@ -200,6 +208,8 @@ static bool add_number(const uf_evidence *e, const char *at, uf_text *out, bool 
         {"tokens", e->tokens},
         {"tensors", unless_zero(e->cause.holding.tensors)},
         {"rows", unless_zero(p->rows)},
+        {"batch_size", unless_zero(p->batch_size)},
+        {"usual_values", unless_zero(before_outlier(e, p->batch_values))},
         {"length", unless_zero(p->length)},
         {"vocabulary", unless_zero(p->vocabulary)},
         {"layers", unless_zero(p->layers)},
@@ -246,18 +256,30 @@ static bool add_words(const uf_evidence *e, const char *at, uf_text *out, bool *
                       : "at least "},
         {"site", *e->site ? e->site : "the failing line"},
         {"cause_site", *e->cause.site_name ? e->cause.site_name : "the line that makes them"},
+        {"call_site", *e->cause.call_site ? e->cause.call_site : "the call of the model"},
+        {"holders", unless_empty(e->cause.holders)},
+        {"its_optimizer", unless_empty(holding->optimizer)},
         {"held_by", unless_empty(holding->held_by)},
         {"holder", *holding->held_by ? holder : NULL},
         {"held_shape", unless_empty(holding->shape)},
         {"ratio", ratio},
         {"command", uf_program_command(p)},
         {"batch_shape", unless_empty(p->batch_shape)},
+        {"layer_class", unless_empty(p->layer_class)},
         {"layer_list", unless_empty(p->layer_list)},
-        {"optimizer_class", unless_empty(p->optimizer_class)},
+        {"optimizer_class", *p->optimizer_class ? p->optimizer_class : "the optimizer"},
         {"model", *p->model ? p->model : "model"},
-        {"batch", *p->batch ? p->batch : "batch"},
-        {"optimizer", *p->optimizer ? p->optimizer : "optimizer"},
-        {"trainer_config", is[IS(TRL)] ? "the trainer's config" : "TrainingArguments"},
+        {"batch", unless_empty(p->batch)},
+        {"batch_table", unless_empty(p->batch_table)},
+        {"batch_mates", strchr(p->batch_mates, ',') ? p->batch_mates : NULL},
+        {"called", unless_empty(p->called)},
+        {"language_model", unless_empty(p->language_model)},
+        {"optimizer", unless_empty(p->optimizer)},
+        {"trainer", *p->trainer ? p->trainer : "trainer"},
+        {"trainer_config", *p->config_class ? p->config_class : "TrainingArguments"},
+        {"in_training", is[IS(TRAINS)] ? " or not torch.is_grad_enabled()" : ""},
+        {"to_host", is[IS(KEEPS_GRAPHS)] ? "detach()" : "detach().cpu()"},
+        {"foreach_off", is[IS(FOREACH_GIVEN)] ? " foreach=False," : ""},
         {"leak_site", *e->leak_site ? e->leak_site : NULL},
         {"pin_site", *e->pin_site ? e->pin_site : NULL},
         {"batch_part", parts == 2   ? "half"
@@ -292,7 +314,11 @@ bool uf_template_fill(const uf_case *c, const char *template, uf_text *out)
     size_t start = out->length;
     bool is_known = true;
     for (const char *name; is_known && (name = strchr(template, '{'));) {
-        uf_text_add_bytes(out, template, (size_t)(name++ - template));
+        bool is_brace = *++name == '{';
+        uf_text_add_bytes(out, template, (size_t)(name - template) - !is_brace);
+        template = name + 1;
+        if (is_brace)
+            continue;
         if (!add_size(e, name, out, &is_known) && !add_number(e, name, out, &is_known) &&
             !add_words(e, name, out, &is_known))
             is_known = false; /* a mistake in the table, which a test looks for */

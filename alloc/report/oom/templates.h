@@ -2,6 +2,7 @@
  *
  * A row has conditions, and text in which {request} or the like stands for a figure. The row
  * applies if each condition holds and each of its figures is known. templates.c lists the figures.
+ * Two opening braces stand for one.
  */
 #ifndef UF_REPORT_TEMPLATES_H
 #define UF_REPORT_TEMPLATES_H
@@ -21,7 +22,8 @@ enum {
     UF_FIRST_VERDICT = 1000,
     UF_FIRST_GROUNDS = 2000,
     UF_FIRST_CAUSE = 3000,
-    UF_FIRST_HELD = 4000
+    UF_FIRST_HELD = 4000,
+    UF_FIRST_FORM = 5000
 };
 
 /* A minus before a condition negates it: {VERDICT(LEAK), -IS(PYTORCH)}. */
@@ -31,6 +33,7 @@ typedef short uf_conditions[6];
 #define GROUNDS(grounds) (UF_FIRST_GROUNDS + UF_GROUNDS_##grounds)
 #define CAUSE(kind) (UF_FIRST_CAUSE + UF_CAUSE_##kind)
 #define HELD(kind) (UF_FIRST_HELD + UF_HELD_##kind)
+#define FORM(form) (UF_FIRST_FORM + UF_FORM_##form)
 
 bool uf_conditions_hold(const uf_case *c, const uf_conditions conditions);
 

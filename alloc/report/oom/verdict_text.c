@@ -139,9 +139,9 @@ static const sentence reasons[] = {
      "Every allocator rounds blocks up to pages: even stitch, which closes the gaps, runs out."},
     {{GROUNDS(NO_SLACK), IS(AT_LEAST)}, "That counts only as far as it got: it may need far more."},
     {{GROUNDS(MORE_FOLLOWS)}, "Closing every gap would leave {spare}."},
-    {{GROUNDS(MORE_FOLLOWS), CAUSE(NONE)},
+    {{GROUNDS(MORE_FOLLOWS), -IS(MISTAKE), -CAUSE(KV_CACHE)},
      "It ran out in a loop, such as one over layers, that keeps {kept_per_turn} a turn."},
-    {{GROUNDS(MORE_FOLLOWS), CAUSE(NONE)},
+    {{GROUNDS(MORE_FOLLOWS), -IS(MISTAKE), -CAUSE(KV_CACHE)},
      "The rest of the step probably adds {to_follow} or more."},
     {{GROUNDS(STATE_FOLLOWS)},
      "Closing every gap would leave {spare}, and Adam adds {assumed_state} from the second step "
@@ -245,23 +245,30 @@ static const sentence causes[] = {
     {{CAUSE(KEPT_OUTPUTS)},
      "{holder} keeps the results of earlier batches on the GPU: {cause} in {tensors} tensors from "
      "{cause_site}."},
+    {{CAUSE(KEPT_OUTPUTS)},
+     "The results of earlier batches stay on the GPU: {cause} from {cause_site}."},
     {{CAUSE(UNUSED_COPY), HELD(WEIGHTS_COPY)},
      "{holder} still holds the checkpoint that {cause_site} loaded onto the GPU: {cause} that is "
      "no "
      "model's parameter."},
+    {{CAUSE(UNUSED_COPY), HELD(WEIGHTS_COPY)},
+     "The checkpoint that {cause_site} loaded is still on the GPU beside the model: {cause}."},
+    {{CAUSE(UNUSED_COPY), HELD(IDLE_MODEL)},
+     "{holder} is a model that no running loop and no function uses, and it keeps {cause}."},
     {{CAUSE(UNUSED_COPY), HELD(OLD_MODEL)},
      "{holder} is an optimizer that no longer steps, and it keeps a deleted model's weights and "
      "its "
      "own state alive: {cause}."},
     {{CAUSE(UNUSED_COPY), HELD(OLD_OPTIMIZER)},
      "{holder} is an optimizer that a newer one has replaced, and it keeps {cause} of state."},
-    {{CAUSE(UNUSED_COPY)},
+    {{CAUSE(UNUSED_COPY), HELD(OUTPUT_HISTORY)},
      "Only the notebook's output history, {holder}, keeps {cause} from {cause_site} alive."},
     {{CAUSE(REFERENCE_CYCLE)},
      "Nothing can reach {cause} from {cause_site}, but a reference cycle through {holder} keeps it "
      "until Python's collector runs."},
     {{CAUSE(TRACEBACK)},
      "An exception, {holder}, keeps the frames of an attempt that failed, and with them {cause}."},
+    {{CAUSE(TRACEBACK)}, "{cause} from an attempt that failed is still alive during the retry."},
     {{CAUSE(WRONG_DEVICE), IS(ON_ANOTHERS_GPU)},
      "This rank has a GPU of its own, but {cause_site} puts tensors on GPU 0, which is rank 0's."},
     {{CAUSE(WRONG_DEVICE)},
@@ -278,11 +285,13 @@ static const sentence causes[] = {
      "tokens, and {final_cache} at {final_tokens}."},
     {{CAUSE(KV_CACHE)},
      "The KV cache takes {per_token} a token for {rows} sequences, and has {cause} so far."},
+    {{CAUSE(KV_CACHE)}, "The KV cache has {cause} so far, and grows with each token."},
     {{CAUSE(LOGITS)},
      "The logits of {rows} x {length} tokens over a vocabulary of {vocabulary} take {cause}, with "
      "the copies that the loss makes."},
+    {{CAUSE(LOGITS)}, "The logits take about {cause}, with the copies that the loss makes."},
     {{CAUSE(OPTIMIZER_TEMPORARIES)},
-     "{optimizer_class} updates all weights at once (foreach), which takes {cause} of temporaries "
+     "The optimizer updates all weights at once (foreach), which takes {cause} of temporaries "
      "beside its state."},
     {{CAUSE(ACTIVATIONS), IS(TRAINS), IS(FORWARD), IS(WHOLE_PASS)},
      "The activations of a batch of {batch_shape} take about {cause}; it ran out with "
@@ -291,6 +300,7 @@ static const sentence causes[] = {
     {{CAUSE(ACTIVATIONS), IS(WHOLE_PASS)},
      "The activations of a batch of {batch_shape} take about {cause}."},
     {{CAUSE(ACTIVATIONS)}, "The activations of a batch of {batch_shape} take at least {cause}."},
+    {{CAUSE(ACTIVATIONS), IS(WHOLE_PASS)}, "The activations of one batch take about {cause}."},
     {{CAUSE(ACTIVATIONS)}, "The activations of one batch take at least {cause}."},
     {{CAUSE(MODEL_STATE)},
      "The model itself takes {cause}: {weights} of weights, {gradients} of gradients and {state} "

@@ -326,6 +326,7 @@ static void list_variables(const uf_report_writer *p)
         [UF_HELD_WEIGHTS_COPY] = "copy of weights",
         [UF_HELD_OLD_MODEL] = "a deleted model",
         [UF_HELD_OLD_OPTIMIZER] = "old state",
+        [UF_HELD_IDLE_MODEL] = "an old model",
         [UF_HELD_OUTPUT_HISTORY] = "a cell's output",
         [UF_HELD_EXCEPTION] = "its frames",
         [UF_HELD_CYCLE] = "a cycle",

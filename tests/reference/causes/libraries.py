@@ -3,57 +3,101 @@
 import sys
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
-
-CODE = sys.argv[2] if len(sys.argv) > 2 else ""
-
-
-def llama(layers, vocabulary):
-    sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_attention_heads": 4}
-    config = LlamaConfig(num_hidden_layers=layers, vocab_size=vocabulary, **sizes)
-    with torch.device("cuda"):
-        return LlamaForCausalLM(config).bfloat16()
-
-
-def samples(count, length):
-    return [dict.fromkeys(("input_ids", "labels"), torch.ones(length, dtype=torch.long))] * count
-
-
-def arguments(**settings):
-    if CODE and not CODE.startswith("trainer."):
-        settings.update(eval(f"dict({CODE}\n)"))
-    quiet = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True}
-    return TrainingArguments("out", max_steps=2, **quiet, **settings)
+from parts import QUIET, llama, never_finish, samples, tokenizer, tokens
+from transformers import DataCollatorForLanguageModeling, Trainer, TrainingArguments
 
 
 def trainer_without_checkpointing():
-    settings = arguments(per_device_train_batch_size=1)
+    settings = TrainingArguments("out", max_steps=2, per_device_train_batch_size=1, **QUIET)
     Trainer(llama(12, 1000), settings, train_dataset=samples(8, 4096)).train()
 
 
 def trainer_with_large_logits():
-    settings = arguments(per_device_train_batch_size=8)
+    settings = TrainingArguments("out", max_steps=2, per_device_train_batch_size=8, **QUIET)
     Trainer(llama(2, 32_000), settings, train_dataset=samples(32, 512)).train()
 
 
+def trainer_with_one_long_row():
+    policy = llama(2, 40_000)
+    # paste
+    settings = TrainingArguments("out", max_steps=2, per_device_train_batch_size=1, **QUIET)
+    Trainer(policy, settings, train_dataset=samples(4, 2560)).train()
+
+
 def trainer_gathers_logits():
-    settings = arguments(per_device_eval_batch_size=1)
-    trainer = Trainer(llama(1, 32_000), settings, compute_metrics=lambda _: {})
+    settings = TrainingArguments("out", per_device_eval_batch_size=1, **QUIET)
+    judge = Trainer(llama(1, 32_000), settings, compute_metrics=lambda _: {})
     # The stand-in reads sizes back as 0.
-    trainer.accelerator.pad_across_processes = lambda tensor, **_: tensor
-    exec(CODE, {"trainer": trainer})
-    trainer.evaluate(samples(40, 512))
+    judge.accelerator.pad_across_processes = lambda tensor, **_: tensor
+    # paste
+    judge.predict(samples(40, 512))
+
+
+def trainer_meets_a_long_text():
+    words = tokenizer()
+    texts = ["a " * (9000 if index == 9 else 200 + index) for index in range(12)]
+    order = {"train_sampling_strategy": "sequential", "per_device_train_batch_size": 2}
+    settings = TrainingArguments("out", max_steps=6, **order, **QUIET)
+    collate = DataCollatorForLanguageModeling(words, mlm=False)
+    trainer = Trainer(llama(4, 1000), settings, collate, [words(text) for text in texts])
+    # paste
+    trainer.train()
+
+
+def trainer_with_too_much_adam():
+    settings = TrainingArguments("out", max_steps=2, per_device_train_batch_size=1, **QUIET)
+    Trainer(llama(16, 1000).float(), settings, train_dataset=samples(4, 16)).train()
 
 
 def causal_loss():
     language_model = llama(2, 64_000)
     optimizer = torch.optim.SGD(language_model.parameters())
-    text = torch.ones(1, 2048, dtype=torch.long, device="cuda")
-    names = {"torch": torch, "language_model": language_model, "text": text}
-    exec(CODE, names)
-    (names.pop("loss") if CODE else language_model(text, labels=text).loss).backward()
+    # paste
+    text = tokens(1, 2048)
+    language_model(text, labels=text).loss.backward()
     optimizer.step()
 
 
+def perplexity_of_a_long_text():
+    scorer = llama(2, 64_000).eval()
+    # paste
+    with torch.no_grad():
+        text = tokens(1, 4096)
+        scorer(input_ids=text, labels=text).loss.exp()
+
+
+def many_prompts():
+    never_finish()
+    writer = llama(8, 1000).eval()
+    prompts = {"input_ids": tokens(1024, 4), "attention_mask": tokens(1024, 4)}
+    # paste
+    writer.generate(**prompts, max_new_tokens=80, pad_token_id=0)
+
+
+def many_samples_of_a_prompt():
+    never_finish()
+    writer = llama(8, 1000).eval()
+    prompts = tokens(16, 4)
+    # paste
+    writer.generate(prompts, do_sample=True, num_return_sequences=64, max_new_tokens=80)
+
+
+def validation_of_a_language_model():
+    net, text = llama(2, 1000), tokens(2, 512)
+    optimizer = torch.optim.SGD(net.parameters())
+    for _ in range(3):
+        net(text, labels=text).loss.backward()
+        optimizer.step()
+    losses = []
+    for _ in range(30):
+        losses.append(net(text, labels=text).loss)
+
+
+def decoding_by_hand():
+    writer, past, token = llama(8, 1000).eval(), None, tokens(16, 1)
+    for _ in range(400):
+        out = writer(token, past_key_values=past, use_cache=True)
+        past, token = out.past_key_values, out.logits[:, -1:].argmax(-1)
+
+
 globals()[sys.argv[1]]()
-print("peak", torch.cuda.max_memory_allocated())

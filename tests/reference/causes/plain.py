@@ -1,7 +1,6 @@
 """Jobs in plain PyTorch that run out of memory on a card of 1 GiB, each for a known reason.
 
-Usage: plain.py JOB [CODE]. CODE is the report's top fix. A job runs it as it is where it is a whole
-statement, and otherwise makes the edit that it describes.
+Usage: plain.py JOB. A fix that is a whole statement goes in place of `# paste`.
 """
 
 import collections
@@ -13,53 +12,9 @@ import sys
 import weakref
 
 import torch
+from parts import WIDTH, Net, Words, fit, rows, sgd, tokens
 from torch import nn
 from torch.nn import functional
-
-CODE = sys.argv[2] if len(sys.argv) > 2 else ""
-WIDTH = 1024
-
-
-def under_the_fix():
-    return eval(CODE.removeprefix("with ").partition(":")[0]) if CODE else contextlib.nullcontext()
-
-
-def rows(count, width=WIDTH):
-    return torch.randn(count, width, device="cuda")
-
-
-class Block(nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-
-    def forward(self, x):
-        return x + self.down(functional.gelu(self.up(x)))
-
-
-class Net(nn.Module):
-    """It has 32 MiB of weights a block."""
-
-    def __init__(self, depth, width=WIDTH):
-        super().__init__()
-        self.blocks = nn.ModuleList(Block(width) for _ in range(depth))
-        self.cuda()
-
-    def forward(self, x):
-        for block in self.blocks:
-            x = block(x)
-        return x
-
-
-def fit(net, optimizer, steps=3, count=256):
-    for _ in range(steps):
-        net(rows(count)).square().mean().backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
-
-def sgd(net):
-    return torch.optim.SGD(net.parameters(), lr=0.1)
 
 
 def summed_validation_loss():
@@ -73,14 +28,12 @@ def summed_validation_loss():
     net = Net(4)
     optimizer = sgd(net)
     fit(net, optimizer, count=512)
-    with under_the_fix():
-        validate(net)
+    validate(net)
 
 
 def inference_with_autograd():
     net = Net(8)
-    with under_the_fix():
-        net(rows(4096))
+    net(rows(4096))
 
 
 def predictions_in_a_list():
@@ -92,7 +45,7 @@ def predictions_in_a_list():
         def run(self):
             for _ in range(100):
                 self.results["scores"].append(self.net(rows(4096)).softmax(-1))
-                exec(CODE, {"predictor": self})
+                # paste
 
     predictor = Predictor()
     predictor.run()
@@ -103,7 +56,7 @@ def features_joined():
     with torch.no_grad():
         for _ in range(60):
             batch = net(rows(4096))
-            features = features if CODE else torch.cat([features, batch])
+            features = torch.cat([features, batch])
 
 
 def graphs_of_a_metric():
@@ -112,7 +65,8 @@ def graphs_of_a_metric():
     for _ in range(60):
         fit(net, optimizer, steps=1)
         value = net(rows(512)).abs().mean()
-        history.append(value.detach() if CODE else value)
+        history.append(value)
+        # paste
 
 
 def resumed_from_a_checkpoint():
@@ -124,7 +78,7 @@ def resumed_from_a_checkpoint():
             self.net.load_state_dict(self.state["model"])
 
     run = Run()
-    exec(CODE, {"run": run})
+    # paste
     fit(run.net, sgd(run.net), count=1536)
 
 
@@ -134,7 +88,7 @@ def replaced_optimizer():
     schedule = torch.optim.lr_scheduler.StepLR(warm_up, 10)
     fit(net, warm_up)
     schedule.step()
-    exec(CODE, {"warm_up": warm_up})
+    # paste
     fit(net, torch.optim.Adam(net.parameters(), fused=True))
 
 
@@ -150,7 +104,7 @@ def parents_and_children():
         root = Node(None)
         root.children.append(Node(root))
         fit(net, optimizer, steps=1)
-        exec(CODE)
+        # paste
 
 
 def saved_exception():
@@ -161,32 +115,17 @@ def saved_exception():
         fit(net, optimizer, count=8192)
     except torch.OutOfMemoryError as error:
         failure = error
-    exec(CODE, {"failure": failure})
+    # paste
     fit(net, optimizer, count=3072)
-
-
-class Words(nn.Module):
-    def __init__(self, vocabulary):
-        super().__init__()
-        self.embed, self.body = nn.Embedding(vocabulary, 256), Net(4, 256)
-        self.head = nn.Linear(256, vocabulary)
-        self.cuda()
-
-    def forward(self, ids):
-        return self.head(self.body(self.embed(ids)))
-
-
-def tokens(count, length):
-    return torch.zeros(count, length, dtype=torch.long, device="cuda")
+    return failure
 
 
 def one_long_sample():
     net = Words(1000)
     optimizer = sgd(net)
     for length in (500, 640, 410, 600, 7000, 520):
-        names = {"ids": tokens(4, length)}
-        exec(CODE, names)
-        ids = names.pop("ids")
+        ids = tokens(4, length)
+        # paste
         net(ids).sum().backward()
         optimizer.step()
 
@@ -194,17 +133,8 @@ def one_long_sample():
 def wide_vocabulary():
     net = Words(40_000)
     optimizer, ids = sgd(net), tokens(1, 2560)
-    if CODE:
-        names = {
-            "torch": torch,
-            "head": net.head,
-            "hidden": net.body(net.embed(ids)),
-            "labels": ids,
-        }
-        exec(CODE, names)
-        loss = names.pop("loss")
-    else:
-        loss = functional.cross_entropy(net(ids).flatten(0, 1), ids.flatten())
+    # paste
+    loss = functional.cross_entropy(net(ids).flatten(0, 1), ids.flatten())
     loss.backward()
     optimizer.step()
 
@@ -232,17 +162,15 @@ def own_kv_cache():
 
 def rmsprop_temporaries():
     net = Net(8)
-    fit(net, torch.optim.RMSprop(net.parameters(), **eval(f"dict({CODE}\n)")), count=16)
+    fit(net, torch.optim.RMSprop(net.parameters()), count=16)
 
 
 def deep_first_pass():
     net = Net(8)
     optimizer, x = sgd(net), rows(4096)
+    # paste
     for _ in range(2):
-        if CODE:
-            exec(CODE, {"x": x, "net": net, "loss_of": lambda part: net(part).sum()})
-        if "loss_of" not in CODE:
-            net(x).sum().backward()
+        net(x).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -250,7 +178,7 @@ def deep_first_pass():
 def batch_of_one():
     net = Net(8)
     optimizer = sgd(net)
-    exec(CODE, {"net": net})
+    # paste
     for _ in range(2):
         net(rows(4096)[None]).sum().backward()
         optimizer.step()
@@ -259,22 +187,45 @@ def batch_of_one():
 
 def adam_is_too_much():
     net = Net(10)
-    fit(net, torch.optim.AdamW(net.parameters(), fused=True), count=16)
+    optimizer = torch.optim.AdamW(net.parameters(), fused=True)
+    # paste
+    fit(net, optimizer, count=16)
+
+
+def take_from_gpu_0(mebibytes):
+    """This stands for another rank's tensors."""
+    driver, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
+    context = ctypes.c_void_p()
+    assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert driver.cuCtxSetCurrent(context) == 0
+    assert driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(mebibytes << 20)) == 0
 
 
 def rank_without_set_device():
+    take_from_gpu_0(620)
+    # paste
     net = Net(9)
-    fit(net, sgd(net), count=4096)
+    fit(net, sgd(net))
 
 
 def load_without_map_location():
     net = Net(7)
     torch.save(net.state_dict(), "weights.pt")
-    net.load_state_dict(torch.load("weights.pt"))
-    # This stands for the copy that the other rank has put on the same card.
-    address, size = ctypes.c_uint64(), ctypes.c_size_t(240 << 20)
-    assert ctypes.CDLL("libcuda.so.1").cuMemAlloc_v2(ctypes.byref(address), size) == 0
+    weights = torch.load("weights.pt")
+    net.load_state_dict(weights)
+    if weights.popitem()[1].is_cuda:
+        take_from_gpu_0(240)
+    del weights
     fit(net, torch.optim.Adam(net.parameters(), fused=True))
+
+
+def visits_gpu_0():
+    if sys.argv[2] == "tensor":
+        rows(256)
+    elif sys.argv[2] == "context":
+        torch.cuda.mem_get_info()
+    torch.cuda.set_device(1)
+    rows(256)
 
 
 # ---- What looks like a mistake, and is none ----
@@ -285,11 +236,14 @@ def teacher_and_average():
     average = {name: it.clone() for name, it in student.state_dict().items()}
     reference, optimizer = copy.deepcopy(student).requires_grad_(False), sgd(student)
     x = rows(4096)
-    with torch.no_grad():
-        target = teacher(x) + reference(x)
-    functional.mse_loss(student(x), target).backward()
-    optimizer.step()
-    return average
+    for _ in range(2):
+        out = student(x)
+        with torch.no_grad():
+            target = teacher(x) + reference(x)
+        functional.mse_loss(out, target).backward()
+        optimizer.step()
+        for name, weight in student.state_dict().items():
+            average[name].lerp_(weight, 0.01)
 
 
 def trained_in_eval_mode():
@@ -315,10 +269,9 @@ def critic_takes_turns():
     maker, critic = Net(3), Net(3)
     critics = torch.optim.Adam(critic.parameters(), fused=True)
     makers = torch.optim.Adam(maker.parameters(), fused=True)
-    fit(critic, critics, steps=5, count=16)
-    fit(maker, makers, steps=1, count=16)
-    fit(critic, critics, steps=5, count=16)
-    fit(maker, makers, steps=1, count=4096)
+    for count in (16, 4096):
+        fit(critic, critics, steps=5, count=16)
+        fit(maker, makers, steps=1, count=count)
 
 
 # ---- What an inspection must leave alone ----
@@ -364,4 +317,3 @@ def at_a_graph_break():
 
 
 globals()[sys.argv[1]]()
-print("peak", torch.cuda.max_memory_allocated())

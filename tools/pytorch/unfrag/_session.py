@@ -62,14 +62,14 @@ def _users_line() -> str | None:
     return None
 
 
-def _is_caused_by_oom(error: BaseException | None) -> bool:
+def _oom_behind(error: BaseException | None) -> BaseException | None:
     seen = set()
     while error is not None and id(error) not in seen:
         if type(error).__name__ == "OutOfMemoryError":
-            return True
+            return error
         seen.add(id(error))
         error = error.__cause__ or error.__context__
-    return False
+    return None
 
 
 class Session:
@@ -227,11 +227,15 @@ class Session:
             self._engine.allocations(failure.device),
         )
 
-    def _explain(self) -> None:
+    def _explain(self, error: BaseException | None) -> None:
         failure = self._failure
         if failure is None or failure is self._explained:
             return
         self._explained = failure
+        if (oom := _oom_behind(error)) and isinstance(self._engine, NativeEngine):
+            with self._guard("the cause of an OOM will not be named"):
+                if description := self._inspector.describe_late(failure.device, oom):
+                    self._engine.describe_oom(failure.device, description)
         write(f"\n{self._report(failure.device, False, wants_color())}\n")
 
     def _on_error(self, error: BaseException | None, fatal: bool) -> None:
@@ -239,8 +243,8 @@ class Session:
             return
         with self._lock, self._guard("no report"):
             self._failed |= fatal and not isinstance(error, KeyboardInterrupt)
-            if _is_caused_by_oom(error) or (fatal and self._is_stuck()):
-                self._explain()
+            if _oom_behind(error) or (fatal and self._is_stuck()):
+                self._explain(error)
 
     def report(self, now: bool) -> str:
         with self._lock:
@@ -267,7 +271,7 @@ class Session:
             with self._guard("no report"):
                 if self._is_stuck() or self._may_have_given_up(ending):
                     self._failed = True
-                    self._explain()
+                    self._explain(ending.error)
                 usages = self._engine.usage()
                 unused = not self._ooms and not any(usage.peak_live for usage in usages)
                 if not PLANNING:
@@ -293,15 +297,33 @@ class Session:
         """Whether it failed in the step of an OOM, and no other exception is to blame."""
         if not ending.failed or self._failure is None or self._failure.steps != self.steps.count:
             return False
-        return ending.error is None or _is_caused_by_oom(ending.error)
+        return ending.error is None or _oom_behind(ending.error) is not None
 
     def _is_explained(self) -> bool:
         """Whether the run ends on an OOM whose report was printed."""
         return self._explained is not None and self._explained.steps == self.steps.count
 
+    def _tell_of_gpu_0(self, usages: list[Usage]) -> None:
+        """A rank that works on its own GPU has no business on GPU 0, where another rank works."""
+        own = self._rank and self._rank.local_rank
+        peaks = {usage.device: usage.peak_live for usage in usages}
+        if not own or not peaks.get(own) or len(peaks.keys() - {0}) > 1:
+            return
+        if peaks.get(0):
+            self._say(
+                f"warning: {size_text(peaks[0])} went to GPU 0, which is another rank's: "
+                'call torch.cuda.set_device() first, and load with map_location="cpu"'
+            )
+        elif self._torch._C._cuda_hasPrimaryContext(0):
+            self._say(
+                "warning: its CUDA context on GPU 0 takes memory from another rank: "
+                "call torch.cuda.set_device() before any other use of CUDA"
+            )
+
     def _tell_findings(self, usages: list[Usage]) -> None:
         if self._is_explained():
             return
+        self._tell_of_gpu_0(usages)
         for usage in usages:
             if usage.spilled:
                 write(f"\n{self._report(usage.device, self._ooms > 0, wants_color())}\n")

@@ -18,7 +18,7 @@ import time
 from typing import Any
 
 from .. import _notebook
-from .._destination import Rank
+from .._destination import Rank, count_ranks
 from .._steps import Turns
 from . import stack
 from .activity import Activity
@@ -28,8 +28,9 @@ from .holdings import Census
 SEARCH_SECONDS = 1.5
 MOST_HOLDINGS = 12
 LONGEST_COMMAND = 2000
-# All inspections together may take this long, and this share of the time since CUDA was first used.
-FIRST_SECONDS = 10
+# Inspections may take this long in all, and this share of the time since CUDA was first used. Past
+# that, only an OOM that goes uncaught gets one.
+FIRST_SECONDS = 4
 SHARE_OF_THE_RUN = 0.02
 # A leak is measured at the ends of steps, so its holder may have a little more or less.
 LEAK_MATCH = 0.25
@@ -40,12 +41,18 @@ class Inspector:
         self._torch, self._rank, self._turns = torch, rank, turns
         self._began, self._spent = time.monotonic(), 0.0
         self._latest: dict[int, object] = {}
+        self._put_off: dict[int, stack.Modes] = {}
 
-    def _look(self, device: int) -> dict[str, Any] | None:
-        """None where a loop of retries has used up the time."""
+    def _modes(self) -> stack.Modes:
+        return stack.Modes(self._torch.is_grad_enabled(), self._torch.is_autocast_enabled())
+
+    def _has_time(self) -> bool:
+        return self._spent < FIRST_SECONDS + (time.monotonic() - self._began) * SHARE_OF_THE_RUN
+
+    def _look(
+        self, device: int, modes: stack.Modes, error: BaseException | None = None
+    ) -> dict[str, Any]:
         start = time.monotonic()
-        if self._spent > FIRST_SECONDS + (start - self._began) * SHARE_OF_THE_RUN:
-            return None
         was_collecting = gc.isenabled()
         gc.disable()
         # At a graph break torch.compile is listening, and would compile the search.
@@ -53,7 +60,7 @@ class Inspector:
         compiler = set_compiler(None)
         try:
             with self._torch._C.DisableTorchFunction():
-                return _gather(self._torch, device, self._rank, self._turns)
+                return _gather(self._torch, device, self._rank, self._turns, modes, error)
         finally:
             set_compiler(compiler)
             self._spent += time.monotonic() - start
@@ -66,18 +73,31 @@ class Inspector:
         if self._latest.get(device) == figures:
             return None
         self._latest[device] = figures
-        found = self._look(device)
-        return json.dumps(found, separators=(",", ":")) if found else None
+        self._put_off.pop(device, None)
+        if self._has_time():
+            return _to_text(self._look(device, self._modes()))
+        self._put_off[device] = self._modes()
+        return None
+
+    def describe_late(self, device: int, error: BaseException) -> str | None:
+        """For the latest OOM, if there was no time for it, from the error that it raised."""
+        modes = self._put_off.pop(device, None)
+        return _to_text(self._look(device, modes, error)) if modes else None
 
     def holder_of(self, device: int, size: int) -> str:
         """The one variable that holds about this many bytes besides the model's, or else ""."""
+        holdings = self._look(device, self._modes())["holdings"] if self._has_time() else []
         names = [
             holding["held_by"]
-            for holding in (self._look(device) or {}).get("holdings", ())
+            for holding in holdings
             if holding["kind"] in ("collection", "variable") and holding["tensors"] > 1
             if abs(holding["bytes"] - size) <= size * LEAK_MATCH
         ]
         return str(names[0]) if len(names) == 1 else ""
+
+
+def _to_text(found: dict[str, Any]) -> str:
+    return json.dumps(found, separators=(",", ":"))
 
 
 def _command(rank: Rank | None) -> str:
@@ -91,30 +111,36 @@ def _command(rank: Rank | None) -> str:
     return text if is_usable and not _notebook.shell() else ""
 
 
-def _gather(torch: Any, device: int, rank: Rank | None, turns: dict[int, Turns]) -> dict[str, Any]:
+def _gather(
+    torch: Any,
+    device: int,
+    rank: Rank | None,
+    turns: dict[int, Turns],
+    modes: stack.Modes,
+    error: BaseException | None,
+) -> dict[str, Any]:
     deadline = time.monotonic() + SEARCH_SECONDS
-    calls, others = stack.calls()
+    moment = stack.Moment(modes, error)
     census = Census(torch, device, deadline)
-    census.take(calls, others, turns)
-    activity = Activity(torch, calls, census, deadline)
+    census.take(moment, turns)
+    activity = Activity(torch, moment, census, deadline)
     census.count_cache(activity.cache)
     census.count_the_rest(activity.inside_model)
-    census.count_cycles()
     activity.describe()
+    census.count_strays(activity.values["phase"] in ("evaluation", "generation"))
     activity.facts["has_stepped"] = any(id(it) in turns for it in census.optimizers)
-    activity.facts["handling"] = bool(stack.handled())
+    activity.facts["handling"] = moment.is_handling
     if rank and rank.local_rank is not None and torch.cuda.device_count() > 1:
         activity.facts["has_own_gpu"] = True
         activity.facts["on_anothers_gpu"] = (
             device == 0 < rank.local_rank < torch.cuda.device_count()
         )
     holdings = census.holdings()
-    ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return {
         "facts": [name for name, holds in activity.facts.items() if holds],
         **{name: value for name, value in activity.values.items() if value},
         "command": _command(rank),
-        "host_bytes": ram // (torch.cuda.device_count() if rank else 1),
+        "ranks": count_ranks(rank, torch.cuda.device_count()),
         "seen_bytes": sum(holding.size() for holding in holdings),
         "holdings": [holding.to_json() for holding in holdings[:MOST_HOLDINGS]],
     }

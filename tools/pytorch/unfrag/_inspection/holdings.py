@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import collections
 import gc
+import itertools
 import re
-import sys
 import types
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .. import _notebook
-from .._base import is_users_file
 from .._steps import Turns
 from . import stack
-from .references import UNNAMED, References, Variable, attributes, garbage_around, is_a
+from .idle import idle_models
+from .models import count_changes, tree_of, weights_of
+from .references import SEQUENCES, UNNAMED, References, Variable, attributes, garbage_around, is_a
 
 OUTPUT_NAME = re.compile(r"_{1,3}|_\d+|_oh|Out")
 MOST_ADDRESSES = 24
@@ -48,7 +49,9 @@ class Holding:
     def __init__(self, kind: str, name: str, function: str) -> None:
         self.kind, self.name, self.function = kind, name, function
         self.blocks: list[Block] = []
-        self.is_shared = self.is_list = False
+        self.is_shared = False
+        self.form = ""  # of the container: see Census.form_of()
+        self.optimizer = ""  # that has state for a model which is idle
 
     def size(self) -> int:
         return sum(block.size for block in self.blocks)
@@ -64,7 +67,8 @@ class Holding:
             "tensors": len(self.blocks),
             "shape": shape_text(largest.tensor),
             "shared": self.is_shared,
-            "list": self.is_list,
+            "form": self.form,
+            "optimizer": self.optimizer,
             "addresses": [block.address for block in (largest, *sample, self.blocks[-1])],
         }
 
@@ -129,19 +133,31 @@ class Census:
                 return "".join(parts[:index]), True
         return "".join(parts), False
 
-    def take(
-        self, calls: list[stack.Call], others: list[stack.Call], turns: dict[int, Turns]
-    ) -> None:
-        outputs = self._follow_variables(calls, others)
+    def form_of(self, tensor: Any) -> str:
+        """How code can reach it in its collection: as an item of a "list", inside an item of a
+        "nested_list", or anywhere in a "dict". Or "", where another kind of object is between."""
+        name, chain = self.collection_of(tensor)[0], self.references.holders(tensor)[1:-1]
+        way = list(itertools.dropwhile(lambda it: self.references.name(it) != name, chain))
+        if not way or not all(is_a(it, (dict, *SEQUENCES)) for it in way):
+            return ""
+        if is_a(way[0], (list, collections.deque)):
+            return "list" if len(way) == 1 else "nested_list"
+        return "dict" if is_a(way[0], dict) else ""
+
+    def take(self, moment: stack.Moment, turns: dict[int, Turns]) -> None:
+        calls = [it for it in (*moment.calls, *moment.others) if not it.is_in("IPython")]
+        outputs = self._follow_variables(calls)
         aside = list(self.references.set_aside)
         self.references.enter_everything()
+        if self.references.is_whole:
+            aside = self._count_idle_models(calls, aside)
         self._count_models()
         if self.references.is_whole:
             self._count_optimizers(
                 [it for it in aside if is_a(it, self._torch.optim.Optimizer)], turns
             )
             self._count_exceptions(
-                [it for it in aside if not is_a(it, self._torch.optim.Optimizer)]
+                [it for it in aside if not is_a(it, self._torch.optim.Optimizer)], moment
             )
             for variable, value in outputs:
                 found = self.references.follow([(variable, value)])
@@ -149,19 +165,12 @@ class Census:
         else:
             self.optimizers = [it for it in aside if is_a(it, self._torch.optim.Optimizer)]
 
-    def _follow_variables(
-        self, calls: list[stack.Call], others: list[stack.Call]
-    ) -> list[tuple[Variable, Any]]:
+    def _follow_variables(self, calls: list[stack.Call]) -> list[tuple[Variable, Any]]:
         """Gives a notebook's outputs, which it leaves out."""
         shell = _notebook.shell()
         cells = shell.user_ns if shell else {}
-        calls = [it for it in (*calls, *others) if not it.is_in("IPython")]
         groups = [call.roots() for call in calls if call.is_users]
-        for module in list(sys.modules.values()):
-            names = attributes(module)
-            if names is cells or is_users_file(str(names.get("__file__") or "<frozen ")):
-                globals_ = [it for it in list(names.items()) if not str(it[0]).startswith("__")]
-                groups.append([(Variable(name, "", 0), value) for name, value in globals_])
+        groups += stack.users_globals().values()
         groups += [call.roots() for call in calls if not call.is_users]
         for group in groups:
             found = self.references.follow(
@@ -173,6 +182,32 @@ class Census:
             self.tensors += self.tensors_in(found)
         history = dict(cells.get("_oh", {}))
         return [(Variable(f"Out[{number}]", "", 0), value) for number, value in history.items()]
+
+    def _count_idle_models(self, calls: list[stack.Call], aside: list[Any]) -> list[Any]:
+        """Gives what is left of `aside` without their optimizers."""
+        optimizers = [it for it in aside if is_a(it, self._torch.optim.Optimizer)]
+        theirs: set[int] = set()
+        inner: set[int] = set()
+        for model in idle_models(self._torch, self.modules, calls, self._deadline):
+            weights = weights_of(model)
+            name, function = self._latest_like(model), self.references.holders(model)[0].function
+            holding = self._count("idle_model", name, function, self._with_gradients(weights))
+            inner.update(tree_of(model))
+            for optimizer in optimizers:
+                if not set(map(id, weights)).isdisjoint(map(id, parameters_of(optimizer))):
+                    theirs.add(id(optimizer))
+                    if state := self.tensors_in(_state_of(optimizer)):
+                        holding.optimizer = self._latest_like(optimizer)
+                        self._count("idle_model", name, function, state)
+        self.modules = [it for it in self.modules if id(it) not in inner]
+        return [it for it in aside if id(it) not in theirs]
+
+    def _latest_like(self, thing: Any) -> str:
+        """Its name; or, for an item of a list, the name that each has when it has been added."""
+        name = self.references.name(thing)
+        lists = [it for it in self.references.holders(thing) if type(it) is list]
+        start = self.references.name(lists[0]) if lists and name else ""
+        return start + "[-1]" + name[len(start) :].partition("]")[2] if start else name
 
     def _count_models(self) -> None:
         for module in self.modules:
@@ -204,8 +239,7 @@ class Census:
                 or any(_replaces(it, optimizer, turns) for it in optimizers)
             )
             weights = parameters_of(optimizer)
-            state = attributes(optimizer).get("state", {})
-            held = [it for one in state.values() if is_a(one, dict) for it in one.values()]
+            held = _state_of(optimizer)
             if is_old and id(optimizer) in orphans:
                 self._count_under("old_model", optimizer, self._with_gradients(weights + held))
             elif is_old:
@@ -218,10 +252,10 @@ class Census:
         for optimizer in optimizers:
             self.references.enter([optimizer])
 
-    def _count_exceptions(self, errors: list[Any]) -> None:
-        for error in errors:
+    def _count_exceptions(self, errors: list[Any], moment: stack.Moment) -> None:
+        for error in sorted(errors, key=lambda it: not is_a(it, BaseException)):
             self._count_under("exception", error, self.tensors_in(self.references.enter([error])))
-        for variable, error in stack.exceptions():
+        for variable, error in moment.exceptions:
             found = self.references.follow([(variable, error)])
             self._count("exception", variable.name, "", self.tensors_in(found))
 
@@ -245,17 +279,20 @@ class Census:
                 is_a(chain[-2], dict)
                 and is_inside
                 and tensor.shape in shapes
-                and tensor._version <= 1
+                and count_changes(tensor) <= 1
             ):
                 kind = "weights_copy"
             holding = self._count(kind, name, chain[0].function, [tensor])
-            holding.is_list = type(chain[-2]) is list and self.references.name(chain[-2]) == name
+            if kind != "variable" and len(holding.blocks) <= FEWEST_IN_A_COLLECTION:
+                holding.form = self.form_of(tensor)
         for holding in self.holdings("collection", "weights_copy"):
             if len(holding.blocks) < FEWEST_IN_A_COLLECTION:
                 holding.kind = "variable"
 
-    def count_cycles(self) -> None:
-        """Looks among the tensors that no variable leads to."""
+    def count_strays(self, is_inference: bool) -> None:
+        """Looks among the tensors that no variable leads to, for a cycle, or for a container that
+        has no name, such as the list that a comprehension is building. In training, checkpointing
+        has such containers of its own."""
         tensor = self._torch.Tensor
         strays = [it for it in gc.get_objects() if issubclass(type(it), tensor)]
         strays[:] = [it for it in strays if it not in self.references]
@@ -271,12 +308,30 @@ class Census:
             garbage = garbage_around(strays[indices[0]], [strays], self._deadline)
             if garbage:
                 classes = [type(it) for it in garbage if type(it).__module__ != "builtins"]
-                name = (classes or [type(garbage[-1])])[-1].__name__
+                functions = [it for it in garbage if type(it) is types.FunctionType]
+                name = (classes or functions or [type(garbage[-1])])[-1].__name__
                 found = self.references.follow((Variable(name, "", 0), it) for it in garbage)
                 self._count("cycle", name, "", self._with_gradients(found))
                 self._count("cycle", name, "", (strays[index] for index in indices))
+            elif (
+                is_inference
+                and len(indices) >= FEWEST_IN_A_COLLECTION
+                and _is_kept(strays[indices[0]], strays)
+            ):
+                self._count("collection", "", "", (strays[index] for index in indices))
             for index in reversed(indices):
                 del strays[index]
+
+
+def _is_kept(tensor: Any, ours: list[Any]) -> bool:
+    """Whether a container has it. One that autograd has saved is in none."""
+    holders = gc.get_referrers(tensor)
+    return any(is_a(it, (dict, *SEQUENCES)) and it is not ours for it in holders)
+
+
+def _state_of(optimizer: Any) -> list[Any]:
+    state = attributes(optimizer).get("state", {})
+    return [it for one in state.values() if is_a(one, dict) for it in one.values()]
 
 
 def _gradients(tensors: list[Any]) -> list[Any]:

@@ -131,6 +131,10 @@ class References:
                 self._take(child, thing, found)
         return found
 
+    def pass_over(self, things: Iterable[Any]) -> None:
+        """No search will go through these."""
+        self._holder.update((id(it), Variable("", "", 0)) for it in things)
+
     def enter_everything(self) -> None:
         self._set_aside = ()
 

@@ -2,21 +2,62 @@
 
 from __future__ import annotations
 
-import dis
 import sys
 import threading
 import traceback
+from collections.abc import Collection
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+from .. import _notebook
 from .._base import PACKAGE, is_users_file
-from .references import Variable, is_a, variables
+from .bytecode import Ahead
+from .references import Variable, attributes, is_a, variables
+
+Root = tuple[Variable, Any]
+
+
+def roots_in(names: dict[str, Any], function: str = "", frame: int = 0) -> list[Root]:
+    """The attributes of a class that is defined there count as variables too."""
+    named = [
+        (name, value)
+        for name, value in list(names.items())
+        if type(name) is str and name.isidentifier() and not name.startswith("__")
+    ]
+    named += [
+        (f"{name}.{attribute}", it)
+        for name, value in named
+        if type(value) is type and vars(value).get("__module__") == names.get("__name__", "")
+        for attribute, it in vars(value).items()
+        if not attribute.startswith("__")
+    ]
+    return [(Variable(name, function, frame), value) for name, value in named]
+
+
+def users_globals() -> dict[int, list[Root]]:
+    """Those of each of the user's modules, by the id() of its dictionary."""
+    cells = getattr(_notebook.shell(), "user_ns", None)
+    return {
+        id(names): roots_in(names)
+        for names in map(attributes, list(sys.modules.values()))
+        if names is cells or is_users_file(str(names.get("__file__") or "<frozen "))
+    }
+
+
+class Modes(NamedTuple):
+    """What `with` blocks set, and so what is gone once an error has left them."""
+
+    autograd: bool
+    autocast: bool
 
 
 class Call:
-    def __init__(self, frame: FrameType) -> None:
+    def __init__(self, frame: FrameType, offset: int, line: int) -> None:
         self.frame = frame
+        self._place = offset, line
+        self._ahead: Ahead | None = None
         self.file, self.function = frame.f_code.co_filename, frame.f_code.co_name
+        self.is_function = self.function != "<module>"
         self.variables = variables(frame)
         self.is_users = is_users_file(self.file)
         self.owner = self.variables.get("self")
@@ -24,32 +65,30 @@ class Call:
     def is_in(self, package: str) -> bool:
         return f"{self.frame.f_globals.get('__name__')}.".startswith(f"{package}.")
 
-    def roots(self) -> list[tuple[Variable, Any]]:
-        function = "" if self.function == "<module>" else self.function
-        return [
-            (Variable(name, function, id(self.frame)), value)
-            for name, value in self.variables.items()
-            if type(name) is str and name.isidentifier() and not name.startswith("__")
-        ]
+    def roots(self, without: Collection[str] = ()) -> list[Root]:
+        found = roots_in(self.variables, self.function * self.is_function, id(self.frame))
+        return [it for it in found if it[0].name not in without]
 
-    def name_of(self, thing: object) -> str:
-        return next((it.name for it, value in self.roots() if value is thing), "")
-
-    def has_backward_ahead(self) -> bool:
-        """Whether its code asks for gradients at the line that it has reached, or a later one."""
-        line = 0
-        starts = dict(dis.findlinestarts(self.frame.f_code))
-        for instruction in dis.get_instructions(self.frame.f_code):
-            line = starts.get(instruction.offset) or line
-            name = instruction.argval if instruction.opcode in dis.hasname else ""
-            if ("backward" in name or name == "grad") and line >= (self.frame.f_lineno or 0):
-                return True
-        return False
+    def ahead(self) -> Ahead:
+        self._ahead = self._ahead or Ahead(self.frame.f_code, *self._place)
+        return self._ahead
 
 
 def _calls_in(frame: FrameType | None) -> list[Call]:
     frames = [it for it, _ in traceback.walk_stack(frame)] if frame else []
-    return [Call(it) for it in frames[::-1] if not it.f_code.co_filename.startswith(PACKAGE)]
+    return [
+        Call(it, it.f_lasti, it.f_lineno or 0)
+        for it in frames[::-1]
+        if not it.f_code.co_filename.startswith(PACKAGE)
+    ]
+
+
+def calls_ended_by(error: BaseException) -> list[Call]:
+    found, place = [], error.__traceback__
+    while place:
+        found.append(Call(place.tb_frame, place.tb_lasti, place.tb_lineno or 0))
+        place = place.tb_next
+    return [it for it in found if not it.file.startswith(PACKAGE)]
 
 
 def calls() -> tuple[list[Call], list[Call]]:
@@ -71,17 +110,24 @@ def calls() -> tuple[list[Call], list[Call]]:
     return own, others
 
 
-def handled() -> list[Any]:
+def _handled() -> list[Any]:
     """The exceptions whose `except` blocks are running."""
     found = getattr(sys, "_current_exceptions", lambda: {0: sys.exc_info()})().values()
-    errors = [it[1] if is_a(it, tuple) else it for it in found]
-    return [it for it in errors if it is not None]
+    return [it[1] if is_a(it, tuple) else it for it in found]
 
 
-def exceptions() -> list[tuple[Variable, Any]]:
-    """Those that are being handled, and the last that a prompt or a notebook printed."""
-    found = [(Variable("sys.exc_info()", "", 0), it) for it in handled()]
-    names = ("last_value", "last_traceback")
-    return found + [
-        (Variable(f"sys.{it}", "", 0), vars(sys)[it]) for it in names if vars(sys).get(it)
-    ]
+class Moment:
+    """The calls, and the thread's settings, at an OOM. Given the `error` that it has raised since,
+    the calls are those of its traceback."""
+
+    def __init__(self, modes: Modes, error: BaseException | None = None) -> None:
+        self.modes = modes
+        self.calls, self.others = (calls_ended_by(error), []) if error else calls()
+        handled = [error.__context__] if error else _handled()
+        self.exceptions = [
+            (Variable("sys.exc_info()", "", 0), it) for it in handled if it is not None
+        ]
+        self.is_handling = bool(self.exceptions)
+        # A prompt or a notebook keeps the last that it printed.
+        if (last := vars(sys).get("last_value")) is not None and not error:
+            self.exceptions.append((Variable("sys.last_value", "", 0), last))
