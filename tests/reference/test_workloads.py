@@ -105,10 +105,8 @@ def test_pytorch_alone_on_that_device(job):
 
 def test_a_loss_that_is_kept_is_too_slow_a_leak_for_a_line(unfrag):
     result = run("keeps_loss", unfrag=TIGHT, cwd=unfrag.cwd, capacity=4 * GIB)
-    site = site_of("keeps_loss", "loss = model(tokens")
     assert "leak at" not in result.stderr
-    (leak,) = recorded(unfrag)["leaks"]
-    assert leak["site"].endswith(site)
+    assert recorded(unfrag)["leaks"] == []
 
 
 @pytest.mark.parametrize("mode", [[], ["--observe"]], ids=["replace", "observe"])
