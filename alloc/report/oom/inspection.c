@@ -243,6 +243,10 @@ uf_status uf_inspection_read(const uf_device_walk *walk, const uf_event *oom, uf
     const json_t *list = json_object_get(said, "holdings");
     if (json_is_object(said))
         take_program(said, evidence);
+    /* The blocks' own name for it leaves out wrappers such as DDP's `module`. */
+    if (*evidence->program.module && oom->scope)
+        snprintf(evidence->program.module, sizeof evidence->program.module, "%s",
+                 uf_history_label(walk->origins->history, oom->scope));
     uf_status status = UF_OK;
     for (size_t i = 0; status == UF_OK && i < json_array_size(list) && i < UF_MOST_HOLDINGS; i++) {
         uf_holding holding = holding_from(&walk->state, json_array_get(list, i));
