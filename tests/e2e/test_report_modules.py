@@ -89,6 +89,7 @@ ROLES = [
     ),
     (stack(("get_peft_model", f"{PACKAGES}/peft/mapping_func.py", 1)) + at(3), None, "parameters"),
     (LOAD, "mine", "mine"),
+    (stack(("foreach_reduce", f"{TORCH}/distributed/fsdp/a.py", 1)), None, "gradients"),
     (NODE, None, "gradients"),
     (NODE, "gradients", "gradients"),
     (NODE, "backward", "backward"),

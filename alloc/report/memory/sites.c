@@ -65,7 +65,7 @@ static uf_role role_from(unsigned traits)
         return UF_ROLE_WORKSPACE;
     if (traits & UF_FRAME_OPTIMIZER)
         return UF_ROLE_OPTIMIZER;
-    if (traits & UF_FRAME_BACKWARD)
+    if (traits & (UF_FRAME_BACKWARD | UF_FRAME_GRADIENT_SHARD))
         return UF_ROLE_GRADIENTS;
     if (traits & UF_FRAME_KV_CACHE)
         return UF_ROLE_KV_CACHE;
