@@ -60,32 +60,33 @@ static uf_status count_blocks(const uf_state *state, const uf_origins *origins,
     return status;
 }
 
-/* The site with over half of the bytes that are no parameters, or UF_SITE_UNKNOWN. */
-static uf_status find_dominant(const uf_holder_list *sites, uint32_t *site)
+static uint64_t unless_parameters(const uf_holder *holder)
 {
-    uf_holder_list sums = {0};
-    uf_map rows = {0};
-    uint64_t all = 0;
-    uf_status status = UF_OK;
-    for (size_t i = 0; status == UF_OK && i < sites->count; i++) {
-        uf_holder part = sites->items[i];
-        if (uf_role_named(part.role) == UF_ROLE_PARAMETERS)
-            continue;
-        all += part.bytes;
-        status = count(&sums, &rows, (uint64_t)part.site + 1, part);
+    return uf_role_named(holder->role) == UF_ROLE_PARAMETERS ? 0 : holder->bytes;
+}
+
+/* The site with over half of the bytes that are no parameters, or UF_SITE_UNKNOWN. Only such a site
+ * is sure to lead when the bytes of different sites have cancelled each other out. */
+static uint32_t find_dominant(const uf_holder_list *sites)
+{
+    uint32_t leader = UF_SITE_UNKNOWN;
+    uint64_t lead = 0, own = 0, all = 0;
+    for (size_t i = 0; i < sites->count; i++) {
+        uint64_t bytes = unless_parameters(&sites->items[i]);
+        bool adds = sites->items[i].site == leader;
+        leader = bytes > lead ? sites->items[i].site : leader;
+        lead = adds ? lead + bytes : uf_distance(lead, bytes);
+        all += bytes;
     }
-    for (size_t i = 0; i < sums.count; i++)
-        if (sums.items[i].bytes > all / 2)
-            *site = sums.items[i].site;
-    uf_map_destroy(&rows);
-    free(sums.items);
-    return status;
+    for (size_t i = 0; i < sites->count; i++)
+        own += sites->items[i].site == leader ? unless_parameters(&sites->items[i]) : 0;
+    return own > all / 2 ? leader : UF_SITE_UNKNOWN;
 }
 
 static uf_status open_dominant(const uf_state *state, const uf_origins *origins,
                                uf_holders *holders)
 {
-    UF_TRY(find_dominant(&holders->sites, &holders->opened));
+    holders->opened = find_dominant(&holders->sites);
     if (holders->opened)
         UF_TRY(count_blocks(state, origins, holders, BENEATH, &holders->beneath));
     if (holders->beneath.count == 0)

@@ -141,7 +141,7 @@ def backend(graph, _inputs):
     return graph
 
 
-def run_compiled():
+def run_compiled(device):
     torch._dynamo.reset()
     compiled = torch.compile(Layer().to(device), backend=backend, fullgraph=True)
     for _ in range(2):
@@ -150,7 +150,7 @@ def run_compiled():
 
 if "compile" in sys.argv:
     for device in "cpu", "cuda":  # on the first, unfrag sees nothing
-        run_compiled()
+        run_compiled(device)
     facts["torch.compile has the same one graph"] = len(graphs) == 2 and graphs[0] == graphs[1]
 
 print(json.dumps({"facts": facts, "gradients": gradients}))

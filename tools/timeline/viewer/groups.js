@@ -77,7 +77,8 @@ function matchingKinds(device, view, words) {
 export const colouredBy = ({ by }) => (by === "site" || by === "module" ? by : "role");
 
 /** @param {import("payload.js").Kind} kind @param {View} view */
-const keyOf = ({ site, module, role }, view) => ({ site: site.name, module, role }[colouredBy(view)]);
+const keyOf = ({ site, module, role }, view) =>
+  ({ site: site.name, module, role }[colouredBy(view)]);
 
 /** @param {Device} device @returns {Group[]} */
 function roleGroups(device) {

@@ -32,7 +32,9 @@ export function pathsTo(scope) {
 }
 
 /** @param {string} path @returns {Branch} */
-const sprout = (path) => ({ path, bytes: 0, blocks: 0, parts: [], broad: false, children: new Map() });
+function sprout(path) {
+  return { path, bytes: 0, blocks: 0, parts: [], broad: false, children: new Map() };
+}
 
 /** @param {import("pane.js").Pane} pane @param {number[]} blocks */
 function grow({ device, groupOf }, blocks) {
@@ -123,15 +125,16 @@ export function drawModules(pane, blocks) {
     const children = [...parent.children.values()].map(joined).sort((a, b) => b.bytes - a.bytes);
     const rows = children.slice(0, MOST_CHILDREN).flatMap((branch) => {
       const { path, bytes, broad } = branch;
-      const open =
-        toggled.get(path) ?? (path === view.module || (broad && bytes >= WORTH_OPENING * root.bytes));
+      const isLarge = broad && bytes >= WORTH_OPENING * root.bytes;
+      const open = toggled.get(path) ?? (isLarge || path === view.module);
       const name = link(
         depth ? path.slice(parent.path.length).replace(/^(\.| \/ )/, "") : path,
         () => update({ module: view.module === path ? "" : path }),
         `Show only ${path}`,
       );
-      const own = row(pane, branch, depth, branch.children.size ? twist(branch, open) : noTwist(), name);
-      return [own, ...(open ? rowsBelow(branch, depth + 1) : [])];
+      const handle = branch.children.size ? twist(branch, open) : noTwist();
+      const below = open ? rowsBelow(branch, depth + 1) : [];
+      return [row(pane, branch, depth, handle, name), ...below];
     });
     const rest = sprout("");
     for (const child of children.slice(MOST_CHILDREN)) {

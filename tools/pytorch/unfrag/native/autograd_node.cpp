@@ -30,12 +30,25 @@ size_t units_in(size_t bytes)
 }
 
 /* The gradients that a node is to make. A compiled model is one node with hundreds. */
-struct Awaited {
-    const Node *node;
-    uint64_t sequence;
-    std::vector<size_t> sizes; /* distinct, by units_in() */
-    bool is_whole;
+class Awaited
+{
+  public:
+    std::optional<bool> includes(const Node &running, size_t bytes)
+    {
+        if (node != &running || sequence != running.sequence_nr() || sequence == NO_SEQUENCE) {
+            node = &running;
+            sequence = running.sequence_nr();
+            sizes.clear();
+            is_whole = true;
+            if (running.next_edges().empty())
+                follow(node);
+            for (const auto &edge : running.next_edges())
+                follow(edge.function.get());
+        }
+        return is_whole ? std::optional(has(units_in(bytes))) : std::nullopt;
+    }
 
+  private:
     void follow(const Node *next)
     {
         for (int left = MOST_NODES_BETWEEN; next && next->num_outputs() == 1 && left; left--)
@@ -57,6 +70,11 @@ struct Awaited {
     {
         return std::find(sizes.begin(), sizes.end(), size) != sizes.end();
     }
+
+    const Node *node = nullptr;
+    uint64_t sequence = 0;
+    std::vector<size_t> sizes; /* distinct, by units_in() */
+    bool is_whole = true;
 };
 
 } // namespace
@@ -87,21 +105,8 @@ bool gradients_are_enabled()
 
 std::optional<bool> may_become_a_gradient(size_t size)
 {
-    static thread_local Awaited awaited{};
-    const auto current = torch::autograd::get_current_node();
-    const Node &node = *current;
-    const uint64_t sequence = node.sequence_nr();
-    if (awaited.node != &node || awaited.sequence != sequence || sequence == NO_SEQUENCE) {
-        awaited.node = &node;
-        awaited.sequence = sequence;
-        awaited.sizes.clear();
-        awaited.is_whole = true;
-        if (node.next_edges().empty())
-            awaited.follow(&node);
-        for (const auto &edge : node.next_edges())
-            awaited.follow(edge.function.get());
-    }
-    return awaited.is_whole ? std::optional(awaited.has(units_in(size))) : std::nullopt;
+    static thread_local Awaited awaited;
+    return awaited.includes(*torch::autograd::get_current_node(), size);
 }
 
 } // namespace unfrag
