@@ -88,12 +88,12 @@ def main():
                 sizes[step] = [workers[name]("size") for name in (BARE, WHOLE)]
 
     print(f"A step of 4 batches: the median of {STEPS}, and their ratios to the second row")
-    print(f"{'':26}{'ms':>8}{'median':>8}{'quartiles':>16}{'first step':>12}")
+    print(f"{'':26}{'ms':>8}{'median':>8}{'quartiles':>16}{'all steps':>12}")
     for name, spent in times.items():
         ratios = [own / bare for own, bare in zip(spent, times[BARE], strict=True)]
         low, middle, high = statistics.quantiles(ratios)
-        ms = statistics.median(spent) * 1000
-        print(f"{name:26}{ms:8.0f}{middle:8.3f}{low:8.3f}{high:8.3f}{ratios[0]:12.3f}")
+        ms, total = statistics.median(spent) * 1000, sum(spent) / sum(times[BARE])
+        print(f"{name:26}{ms:8.0f}{middle:8.3f}{low:8.3f}{high:8.3f}{total:12.3f}")
     print("\nThe recording, in MB with neither and with both")
     for step, (bare, whole) in sizes.items():
         print(f"after step {step:<3}{bare / 1e6:10.2f}{whole / 1e6:10.2f} {whole / bare:6.3f}")
