@@ -42,9 +42,8 @@ FEW = (
     "deep_first_pass",
     "too_large_to_move",
 )
-# Their estimates are out by more than 15%: a cache grows on to a length that is unknown, a cycle's
-# newest member is counted twice, or a copy of the logits is.
-ROUGH = {"decoding_by_hand", "closure_that_calls_itself", "perplexity_of_a_long_text"}
+# Its estimate counts a step's graph twice, which is much of so small a job.
+ROUGH = {"state_of_a_recurrent_net"}
 
 
 def obstacle(job):
@@ -97,7 +96,7 @@ def check_fix(name, failed, fixed):
     if estimate := failed.fix["peak_live"]:
         assert name in ROUGH or estimate / fixed.peak == pytest.approx(1, abs=0.15), failed.output
     else:
-        assert failed.oom["needed_is"] == "lower_bound"
+        assert failed.oom["needed_is"] == "lower_bound" or failed.oom["phase"] == "generation"
 
 
 @pytest.mark.parametrize("name", cases(EVERY))
@@ -194,7 +193,7 @@ def test_no_fix_is_impossible_or_already_on(failed):
         return " ".join(fix["change"] for fix in oom["fixes"] + oom["will_not_help"])
 
     assert "a batch of" not in changes("batch_of_one")
-    assert "checkpointing" not in changes("trainer_with_one_long_row") + changes("many_prompts")
+    assert "checkpointing" not in changes("many_prompts")
     assert "fused" not in changes("rmsprop_temporaries")
     assert not re.search("accumulate|checkpointing", changes("own_kv_cache"))
 

@@ -30,7 +30,7 @@ static bool was_passed_before(const uf_device_walk *walk, const uf_frame *frame)
     return false;
 }
 
-const uf_frame *uf_call_site(const uf_device_walk *walk, const uf_live_block *request, bool is_new)
+uint32_t uf_stack_of_pass(const uf_device_walk *walk, const uf_live_block *request)
 {
     const uf_origins *origins = walk->origins;
     const uf_live_block *largest = NULL;
@@ -41,8 +41,13 @@ const uf_frame *uf_call_site(const uf_device_walk *walk, const uf_live_block *re
              (block->size == largest->size && block->born > largest->born)))
             largest = block;
     }
-    uf_stack outside =
-        largest ? uf_frames_outside_model(origins, largest->origin.stack) : (uf_stack){0};
+    return largest ? largest->origin.stack : 0;
+}
+
+const uf_frame *uf_call_site(const uf_device_walk *walk, uint32_t stack, bool is_new)
+{
+    const uf_origins *origins = walk->origins;
+    uf_stack outside = uf_frames_outside_model(origins, stack);
     for (size_t i = 0; i < outside.depth; i++) {
         unsigned traits = uf_traits_of(origins, &outside.frames[i]);
         if ((traits & UF_FRAME_PYTHON) && !(traits & UF_FRAME_LIBRARY) &&

@@ -147,6 +147,7 @@ static uf_status waste_in(const inquiry *q, const uf_holding *holding, uf_cause 
     case UF_HELD_CYCLE:
         cause->kind = UF_CAUSE_REFERENCE_CYCLE;
         stays = uf_is_known(q->e->leak_per_step) ? q->e->leak_per_step : share;
+        stays = holding->is_shared ? stays : 0;
         break;
     case UF_HELD_EXCEPTION:
         cause->kind = UF_CAUSE_TRACEBACK;
@@ -248,6 +249,8 @@ static bool is_evaluating_with_autograd(const inquiry *q)
 {
     const uf_evidence *e = q->e;
     const bool *is = e->facts.is;
+    if (is[UF_FACT_AUTOGRAD_ON] && is[UF_FACT_ONLY_GIVES_TARGETS])
+        return true;
     if (!is[UF_FACT_AUTOGRAD_ON] || is[UF_FACT_BACKWARD_NEXT])
         return false;
     bool is_new_path = is[UF_FACT_HAS_STEPPED] && q->walk->steps.count &&
@@ -299,8 +302,9 @@ static uf_status find_outlier(const inquiry *q, uf_cause *cause)
         fresh = uf_plus(fresh, size);
         grown = uf_plus(grown, has_grown(q, stack, sizes->by_stack[stack].now) ? size : 0);
     }
-    UF_ARRAY(double) ratios = {0};
-    UF_TRY(uf_array_reserve(&ratios, sizes->touched.count + 1));
+    UF_ARRAY(double) ratios = {.items = calloc(sizes->touched.count + 1, sizeof(double))};
+    if (!ratios.items)
+        return uf_fail_host_memory();
     if (has_grown(q, asking, q->request->size) && !sizes->by_stack[asking].now)
         ratios.items[ratios.count++] =
             (double)q->request->size / (double)sizes->by_stack[asking].before;
@@ -381,8 +385,12 @@ static void project_cache(const uf_holding *cache, const inquiry *q)
     double growth =
         (double)uf_max(p->final_tokens, p->cached_tokens) / (double)uf_max(p->cached_tokens, 1);
     parts->fixed = uf_min(rest, p->parameters_bytes + parts->state);
-    parts->cache = uf_times(cache->bytes, growth);
-    parts->activations = uf_times(rest - parts->fixed, growth);
+    /* While it reads the prompts, only the layers so far have their keys and values. */
+    bool is_reading = p->length > 1;
+    uint64_t tensors = uf_max(cache->tensors, 1), whole = uf_max(2 * p->layers, tensors);
+    parts->cache =
+        uf_times(cache->bytes, is_reading ? growth * (double)whole / (double)tensors : growth);
+    parts->activations = uf_times(rest - parts->fixed, is_reading ? 1 : growth);
     parts->is_whole = p->final_tokens > 0;
 }
 
@@ -447,7 +455,8 @@ static uf_status choose(inquiry *q, uf_cause *cause)
         *cause = part;
     /* One huge request is more often a wrong shape than a large batch. */
     if (found.verdict == UF_VERDICT_SINGLE_REQUEST && cause->kind != UF_CAUSE_LOGITS &&
-        cause->kind != UF_CAUSE_OUTLIER_BATCH && !*e->program.module)
+        cause->kind != UF_CAUSE_OUTLIER_BATCH && !*e->program.module &&
+        !uf_is(e, UF_FACT_FROM_PRETRAINED))
         *cause = (uf_cause){0};
     return UF_OK;
 }
@@ -466,13 +475,15 @@ static void find_call_site(const inquiry *q, uf_cause *cause)
 {
     bool *is = q->e->facts.is;
     const uf_frame *call = NULL;
-    if (cause->kind == UF_CAUSE_NO_BACKWARD) {
+    uint32_t stack = is[UF_FACT_ONLY_GIVES_TARGETS] ? q->request->origin.stack
+                                                    : uf_stack_of_pass(q->walk, q->request);
+    if (cause->kind == UF_CAUSE_NO_BACKWARD && !is[UF_FACT_ONLY_GIVES_TARGETS]) {
         bool has_trained = q->e->frame_traits & UF_FRAME_BACKWARD;
-        call = has_trained ? uf_call_site(q->walk, q->request, true) : NULL;
+        call = has_trained ? uf_call_site(q->walk, stack, true) : NULL;
         is[UF_FACT_LINE_ALSO_TRAINS] =
             is[UF_FACT_EVAL_MODE] && (has_trained ? !call : is[UF_FACT_BACKWARD_AHEAD]);
     }
-    if (call || (call = uf_call_site(q->walk, q->request, false)))
+    if (call || (call = uf_call_site(q->walk, stack, false)))
         name_line(uf_brief_line(call), cause->call_site);
 }
 
@@ -485,7 +496,7 @@ uf_status uf_cause_find(const uf_device_walk *walk, const uf_live_block *request
     /* No fix undoes what came before its place in the script. */
     if (cause->holding.kind == UF_HELD_IDLE_MODEL && walk->has_called_module)
         cause->peak_without = uf_max(cause->peak_without, walk->setup_peak);
-    if (cause->kind == UF_CAUSE_TRACEBACK && !uf_is(evidence, UF_FACT_SPILLED))
+    if (cause->kind == UF_CAUSE_TRACEBACK && walk->current.failed)
         cause->peak_without = uf_max(cause->peak_without, walk->totals.peak_live);
     unsigned traits = meaning_of(&q, cause->holding.stack)->traits;
     evidence->facts.is[UF_FACT_SAFETENSORS] = traits & UF_FRAME_SAFETENSORS;

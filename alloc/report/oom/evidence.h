@@ -131,13 +131,15 @@ typedef enum {
     UF_FACT_IN_LAYER, /* one of a list of like layers is running */
     UF_FACT_READING_CHECKPOINT,
     UF_FACT_FROM_PRETRAINED,
+    UF_FACT_TAKES_DTYPE,    /* which was torch_dtype before transformers 4.56 */
     UF_FACT_SAFETENSORS,    /* has read the cause's blocks */
     UF_FACT_AUTOGRAD_ON,    /* and some weight asks for its gradient */
     UF_FACT_BACKWARD_AHEAD, /* the code of some call under way has a backward pass still to come */
     UF_FACT_BACKWARD_NEXT,  /* so has the code that called the model */
     UF_FACT_EVAL_MODE,
-    UF_FACT_GRAPHS_PILE_UP, /* one variable holds those of several passes */
-    UF_FACT_HANDLING,       /* the program is inside an `except` block */
+    UF_FACT_GRAPHS_PILE_UP,     /* one variable holds those of several passes */
+    UF_FACT_AFTER_AN_ERROR,     /* that a prompt or a notebook has printed, and keeps */
+    UF_FACT_ONLY_GIVES_TARGETS, /* no optimizer trains the model, or anything through it */
     UF_FACT_TRAINS,
     UF_FACT_HAS_OPTIMIZER,
     UF_FACT_HAS_STEPPED,

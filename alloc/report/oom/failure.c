@@ -239,6 +239,8 @@ static uf_status find_cause(const uf_device_walk *walk, const uf_event *oom, uf_
     if (walk->summary->steps_inferred && uf_is(e, UF_FACT_TRAINS) &&
         uf_is(e, UF_FACT_HAS_OPTIMIZER) && !uf_is(e, UF_FACT_HAS_STEPPED))
         f->breakdown.step = 0;
+    if (walk->summary->steps_inferred && uf_is(e, UF_FACT_GENERATING))
+        f->breakdown.step = 0;
     f->has_roles_at_peak &= !uf_is(e, UF_FACT_PROJECTED);
     if (uf_is(e, UF_FACT_INSPECTED))
         uf_shape_of_logits(&e->program, f->request.size, f->shape, sizeof f->shape);
@@ -278,11 +280,16 @@ bool uf_fix_has_only_bound(const uf_failure *failure, const uf_fix *fix)
 {
     const uf_evidence *e = &failure->evidence;
     uf_cause_kind kind = e->cause.kind;
+    /* Only generate() says how long a cache will grow. */
+    if (uf_is(e, UF_FACT_OWN_DECODING))
+        return true;
     /* Where something piles up or stands out, earlier passes show the peak without it. */
     bool was_seen = kind == UF_CAUSE_NO_BACKWARD || kind == UF_CAUSE_KEPT_OUTPUTS ||
                     kind == UF_CAUSE_REFERENCE_CYCLE || kind == UF_CAUSE_OUTLIER_BATCH ||
                     (kind == UF_CAUSE_TRACEBACK && uf_is_known(e->kept)) ||
                     failure->verdict == UF_VERDICT_LEAK;
+    /* But a teacher's pass says nothing of the student's. */
+    was_seen &= !uf_is(e, UF_FACT_ONLY_GIVES_TARGETS);
     return e->need_kind == UF_NEED_AT_LEAST && !e->parts.is_whole && !(fix->leads && was_seen);
 }
 

@@ -272,7 +272,9 @@ uint64_t uf_peak_with_chunked_loss(const uf_evidence *e)
     double tokens = (double)e->program.rows * (double)e->program.length;
     if (tokens <= CHUNK_TOKENS || uf_is(e, UF_FACT_FUSED_LOSS))
         return UF_UNKNOWN;
-    parts.logits = uf_times(parts.logits, CHUNK_TOKENS / tokens);
+    /* With no backward pass, a chunk's 16-bit logits are gone before its loss is worked out. */
+    double kept = uf_is(e, UF_FACT_TRAINS) ? 1 : 1 - 2.0 / EVALUATED_LOGIT_BYTES;
+    parts.logits = uf_times(parts.logits, kept * CHUNK_TOKENS / tokens);
     /* Each chunk adds a gradient of the head to the sum of those before it. */
     parts.logits =
         uf_plus(parts.logits, e->program.largest_trained_bytes * uf_is(e, UF_FACT_TRAINS));

@@ -279,6 +279,7 @@ static bool add_words(const uf_evidence *e, const char *at, uf_text *out, bool *
         {"trainer_config", *p->config_class ? p->config_class : "TrainingArguments"},
         {"in_training", is[IS(TRAINS)] ? " or not torch.is_grad_enabled()" : ""},
         {"to_host", is[IS(KEEPS_GRAPHS)] ? "detach()" : "detach().cpu()"},
+        {"dtype", is[IS(TAKES_DTYPE)] ? "dtype" : "torch_dtype"},
         {"foreach_off", is[IS(FOREACH_GIVEN)] ? " foreach=False," : ""},
         {"leak_site", *e->leak_site ? e->leak_site : NULL},
         {"pin_site", *e->pin_site ? e->pin_site : NULL},

@@ -1,6 +1,7 @@
 #include "alloc/report/render/text.h"
 
 #include "alloc/base/saturating.h"
+#include "alloc/device/host_memory.h"
 #include "alloc/report/memory/frame_traits.h"
 #include "alloc/report/oom/verdict_text.h"
 #include "alloc/report/render/omissions.h"
@@ -389,7 +390,8 @@ static void say_how_to_spill(const uf_report_writer *p)
     uint64_t spill = uf_times(e->need, e->need_kind == UF_NEED_AT_LEAST ? 4 : 1);
     /* What is pinned cannot be swapped out, so half of the machine's RAM is left alone. */
     uint64_t gibibytes = spill / UF_GIB + 1, host = e->program.host_bytes;
-    gibibytes = host ? uf_min(gibibytes, host / 2 / UF_GIB) : gibibytes;
+    host = host ? host : uf_host_memory_read("").total; /* a snapshot does not give its own */
+    gibibytes = uf_min(gibibytes, host / 2 / UF_GIB);
     if (!p->failure->can_spill || gibibytes * UF_GIB <= uf_minus(e->need, e->usable))
         return;
     char start[64];

@@ -1,10 +1,17 @@
 """Jobs under transformers that run out of memory on a card of 1 GiB. The usage is plain.py's."""
 
 import sys
+import tempfile
 
 import torch
 from parts import QUIET, llama, never_finish, samples, tokenizer, tokens
-from transformers import DataCollatorForLanguageModeling, Trainer, TrainingArguments
+from transformers import (
+    DataCollatorForLanguageModeling,
+    LlamaConfig,
+    LlamaForCausalLM,
+    Trainer,
+    TrainingArguments,
+)
 
 
 def trainer_without_checkpointing():
@@ -49,6 +56,16 @@ def trainer_with_too_much_adam():
     Trainer(llama(16, 1000).float(), settings, train_dataset=samples(4, 16)).train()
 
 
+def loaded_in_32_bits():
+    sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 8}
+    with torch.device("meta"):
+        net = LlamaForCausalLM(LlamaConfig(num_hidden_layers=22, vocab_size=1000, **sizes))
+    with tempfile.TemporaryDirectory() as folder:
+        net.bfloat16().to_empty(device="cpu").save_pretrained(folder)
+        del net
+        LlamaForCausalLM.from_pretrained(folder, device_map="cuda", dtype=torch.float32)
+
+
 def causal_loss():
     language_model = llama(2, 64_000)
     optimizer = torch.optim.SGD(language_model.parameters())
@@ -72,6 +89,12 @@ def many_prompts():
     prompts = {"input_ids": tokens(1024, 4), "attention_mask": tokens(1024, 4)}
     # paste
     writer.generate(**prompts, max_new_tokens=80, pad_token_id=0)
+
+
+def long_prompts():
+    never_finish()
+    writer, prompts = llama(24, 1000).eval(), tokens(32, 600)
+    writer.generate(prompts, max_new_tokens=8, pad_token_id=0)
 
 
 def many_samples_of_a_prompt():

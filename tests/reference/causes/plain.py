@@ -114,8 +114,8 @@ def saved_exception():
     try:
         fit(net, optimizer, count=8192)
     except torch.OutOfMemoryError as error:
+        # paste
         failure = error
-    # paste
     fit(net, optimizer, count=3072)
     return failure
 

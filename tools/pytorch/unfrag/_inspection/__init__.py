@@ -14,6 +14,7 @@ import json
 import os
 import shlex
 import sys
+import threading
 import time
 from typing import Any
 
@@ -40,7 +41,7 @@ class Inspector:
     def __init__(self, torch: Any, rank: Rank | None, turns: dict[int, Turns]) -> None:
         self._torch, self._rank, self._turns = torch, rank, turns
         self._began, self._spent = time.monotonic(), 0.0
-        self._latest: dict[int, object] = {}
+        self._latest: dict[int, tuple[object, str | None]] = {}
         self._put_off: dict[int, stack.Modes] = {}
 
     def _modes(self) -> stack.Modes:
@@ -69,15 +70,16 @@ class Inspector:
 
     def describe(self, device: int, figures: object) -> str | None:
         """The JSON that uf_oom_describe() takes. An OOM with the `figures` of the one before needs
-        none, since that one's serves."""
-        if self._latest.get(device) == figures:
-            return None
-        self._latest[device] = figures
+        none, since that one's serves, unless it went to another thread's OOM."""
+        before, text = self._latest.get(device, (None, None))
+        if before == figures:
+            return None if threading.current_thread() is threading.main_thread() else text
         self._put_off.pop(device, None)
-        if self._has_time():
-            return _to_text(self._look(device, self._modes()))
-        self._put_off[device] = self._modes()
-        return None
+        text = _to_text(self._look(device, self._modes())) if self._has_time() else None
+        if text is None:
+            self._put_off[device] = self._modes()
+        self._latest[device] = figures, text
+        return text
 
     def describe_late(self, device: int, error: BaseException) -> str | None:
         """For the latest OOM, if there was no time for it, from the error that it raised."""
@@ -127,9 +129,9 @@ def _gather(
     census.count_cache(activity.cache)
     census.count_the_rest(activity.inside_model)
     activity.describe()
-    census.count_strays(activity.values["phase"] in ("evaluation", "generation"))
+    census.count_strays(moment.calls, activity.values["phase"] in ("evaluation", "generation"))
     activity.facts["has_stepped"] = any(id(it) in turns for it in census.optimizers)
-    activity.facts["handling"] = moment.is_handling
+    activity.facts["after_an_error"] = moment.is_after_an_error
     if rank and rank.local_rank is not None and torch.cuda.device_count() > 1:
         activity.facts["has_own_gpu"] = True
         activity.facts["on_anothers_gpu"] = (

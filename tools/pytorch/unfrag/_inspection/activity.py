@@ -180,7 +180,7 @@ class Activity:
         elif not self._modes.autograd and not self._is_under("torch.autograd.function"):
             phase = "evaluation" if self._running or self._model is not None else ""
         else:
-            phase = "forward" if self._running else ""
+            phase = "forward" if self._running or self._graph else ""
         self.values["phase"] = phase
         facts["own_decoding"] = phase == "generation" and not self._is_under(GENERATION)
         facts["caller_loops"] = self._caller is not None and self._caller.ahead().is_in_loop
@@ -191,6 +191,9 @@ class Activity:
             and any(weight.requires_grad for weight in weights_of(self._model))
         )
         facts["from_pretrained"] = self._is_under("transformers", "from_pretrained")
+        facts["takes_dtype"] = any(
+            it.function == "from_pretrained" and "dtype" in it.variables for it in self._calls
+        )
         facts["reading_checkpoint"] = self._is_under("torch.serialization")
         if facts["autograd_on"]:
             ahead = {it: it.ahead().backward() for it in self._outside if not it.is_in("torch")}
@@ -236,6 +239,9 @@ class Activity:
         scope = References(min(self._deadline, time.monotonic() + SCOPE_SECONDS))
         scope.follow([*caller.roots(), *roots_in(caller.frame.f_globals)])
         self.values["called"] = scope.name(self._running[0].owner) if self._running else ""
+        if batch not in scope:  # it was moved to the GPU as it was passed
+            given = self._census.tensors_in(caller.variables.values())
+            batch = next((it for it in given if it.shape == batch.shape and it.is_cpu), batch)
         if not (name := scope.name(batch)):
             return
         self.values["batch"] = name
@@ -365,6 +371,17 @@ class Activity:
         values["trainable_bytes"] = census.size_of(it for some in trained.values() for it in some)
         if not census.optimizers:
             return
+        if self._running:
+            # An optimizer may have master copies, and then no model has its weights.
+            ids = {id(it) for some in trained.values() for it in some}
+            models = roots_among(census.modules)
+            pupils = [it for it in models if not ids.isdisjoint(map(id, weights_of(it)))]
+            inputs = census.tensors_in(self._arguments(self._running[0]))
+            self.facts["only_gives_targets"] = (
+                bool(pupils)
+                and ids.isdisjoint(map(id, weights_of(self._model)))
+                and not any(it.requires_grad for it in inputs)
+            )
         stepping = [it.owner for it in self._calls if id(it.owner) in trained]
         optimizer = (stepping or census.optimizers)[-1]
         kind, settings = type(optimizer), attributes(optimizer)["param_groups"][0]
@@ -410,6 +427,9 @@ class Activity:
                 node = node.next_functions[0][0]
                 passes[name] += node is not None
         piles = [name for name in passes if passes[name] >= 2]
+        # A recurrent net's state is one tensor, which each pass makes from the one before.
+        carried = self._caller.ahead().carried() if self._caller else set()
+        piles = piles or [name for name in passes if name in carried]
         self.facts["graphs_pile_up"] = bool(piles)
         if piles:
             self.values["graph_holder"] = name = max(piles, key=newest.__getitem__)

@@ -57,6 +57,17 @@ class Ahead:
     def read_later(self) -> set[str]:
         return self._reads(self._loops_end, float("inf"))
 
+    def carried(self) -> set[str]:
+        """The variables that each turn of the loops reads, and only then sets."""
+        read: set[str] = set()
+        first_set: dict[str, bool] = {}
+        for it in self._all:
+            if self._loops_begin <= it.offset < self._loops_end:
+                read.update(_names(it, "LOAD"))
+                for name in _names(it, "STORE"):
+                    first_set.setdefault(name, name in read)
+        return {name for name, was_read in first_set.items() if was_read}
+
     def being_replaced(self) -> set[str]:
         """The variables that the statement under way is about to set, and has not read."""
         line = [it for it in self._all if self._lines[it.offset] == self._line]

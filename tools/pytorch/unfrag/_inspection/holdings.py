@@ -22,6 +22,7 @@ from .models import count_changes, tree_of, weights_of
 from .references import SEQUENCES, UNNAMED, References, Variable, attributes, garbage_around, is_a
 
 OUTPUT_NAME = re.compile(r"_{1,3}|_\d+|_oh|Out")
+COMMON_PACKAGES = ("builtins", "collections", "torch")
 MOST_ADDRESSES = 24
 MOST_CYCLE_SEARCHES = 3
 # An optimizer that sat out this many of a newer one's steps is not taking turns with it.
@@ -254,7 +255,11 @@ class Census:
 
     def _count_exceptions(self, errors: list[Any], moment: stack.Moment) -> None:
         for error in sorted(errors, key=lambda it: not is_a(it, BaseException)):
-            self._count_under("exception", error, self.tensors_in(self.references.enter([error])))
+            variable = self.references.holders(error)[0]
+            name, found = self._latest_like(error), self.references.enter([error])
+            self._count(
+                "exception", name or variable.name, variable.function, self.tensors_in(found)
+            )
         for variable, error in moment.exceptions:
             found = self.references.follow([(variable, error)])
             self._count("exception", variable.name, "", self.tensors_in(found))
@@ -289,7 +294,7 @@ class Census:
             if len(holding.blocks) < FEWEST_IN_A_COLLECTION:
                 holding.kind = "variable"
 
-    def count_strays(self, is_inference: bool) -> None:
+    def count_strays(self, calls: list[stack.Call], is_inference: bool) -> None:
         """Looks among the tensors that no variable leads to, for a cycle, or for a container that
         has no name, such as the list that a comprehension is building. In training, checkpointing
         has such containers of its own."""
@@ -307,12 +312,7 @@ class Census:
             indices = max(alike.values(), key=lambda it: self.size_of(strays[i] for i in it))
             garbage = garbage_around(strays[indices[0]], [strays], self._deadline)
             if garbage:
-                classes = [type(it) for it in garbage if type(it).__module__ != "builtins"]
-                functions = [it for it in garbage if type(it) is types.FunctionType]
-                name = (classes or functions or [type(garbage[-1])])[-1].__name__
-                found = self.references.follow((Variable(name, "", 0), it) for it in garbage)
-                self._count("cycle", name, "", self._with_gradients(found))
-                self._count("cycle", name, "", (strays[index] for index in indices))
+                self._count_cycle(garbage, [strays[index] for index in indices], calls)
             elif (
                 is_inference
                 and len(indices) >= FEWEST_IN_A_COLLECTION
@@ -321,6 +321,17 @@ class Census:
                 self._count("collection", "", "", (strays[index] for index in indices))
             for index in reversed(indices):
                 del strays[index]
+
+    def _count_cycle(self, garbage: list[Any], alike: list[Any], calls: list[stack.Call]) -> None:
+        kinds = [type(it) for it in garbage]
+        own = [it for it in kinds if it.__module__.partition(".")[0] not in COMMON_PACKAGES]
+        functions = [it for it in garbage if type(it) is types.FunctionType]
+        name = (own or functions or kinds)[-1].__name__
+        found = self.references.follow((Variable(name, "", 0), it) for it in garbage)
+        holding = self._count("cycle", name, "", [*self._with_gradients(found), *alike])
+        # While a loop's variable has the newest, no collection frees it.
+        loops = [call for call in calls if call.is_users and call.ahead().is_in_loop]
+        holding.is_shared = any(type(it) in own for call in loops for it in call.variables.values())
 
 
 def _is_kept(tensor: Any, ours: list[Any]) -> bool:

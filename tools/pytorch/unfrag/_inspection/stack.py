@@ -94,16 +94,19 @@ def calls_ended_by(error: BaseException) -> list[Call]:
 def calls() -> tuple[list[Call], list[Call]]:
     """This thread's calls, outermost first, and those of the other threads.
 
-    Autograd's thread works for the one that waits in `backward()`, whose calls come first.
+    Autograd's thread works for the one that waits in `backward()`, whose calls come first. A
+    library's pool, such as the one that loads a model, works for the main thread.
     """
     frames = sys._current_frames()
     # Ours must go: a frame that held itself would keep the failed step's tensors alive.
     own = _calls_in(frames.pop(threading.get_ident()))
     others = []
-    for frame in frames.values():
+    is_in_pool = any(it.is_in("concurrent") for it in own) and not any(it.is_users for it in own)
+    for thread, frame in frames.items():
         theirs = _calls_in(frame)
         waits = bool(theirs) and theirs[-1].is_in("torch.autograd")
-        if waits and not any(call.is_in("torch.autograd.graph") for call in own):
+        waits = waits and not any(call.is_in("torch.autograd.graph") for call in own)
+        if waits or (is_in_pool and thread == threading.main_thread().ident):
             own = theirs + own
         else:
             others += theirs
@@ -127,7 +130,8 @@ class Moment:
         self.exceptions = [
             (Variable("sys.exc_info()", "", 0), it) for it in handled if it is not None
         ]
-        self.is_handling = bool(self.exceptions)
+        self.is_after_an_error = False
         # A prompt or a notebook keeps the last that it printed.
         if (last := vars(sys).get("last_value")) is not None and not error:
+            self.is_after_an_error = not self.exceptions
             self.exceptions.append((Variable("sys.last_value", "", 0), last))
