@@ -1,7 +1,7 @@
 """usage: memtracker.py SCRIPT [ARGUMENT...]     prints the peak that PyTorch's own estimator finds
 
-MemTracker under FakeTensorMode needs edits to a script. This makes them from outside: models are
-built on the device, and no statistics are kept by module, which would forbid a second step.
+MemTracker under FakeTensorMode needs edits to a script. This makes them from outside: it moves
+models itself, and keeps no statistics by module, which would forbid a second step.
 """
 
 import runpy
@@ -30,13 +30,15 @@ def count_step(*_):
 
 def convert(module, function, recurse=True):
     """Module.to() cannot swap fake parameters that are being tracked."""
+    converted = {}  # so that tied weights stay tied
     for part in module.modules():
         for tensors in (part._parameters, part._buffers):
             for name, old in tensors.items():
-                new = None if old is None else function(old.detach())
-                if new is not None and (new.dtype, new.device) != (old.dtype, old.device):
+                if old is not None and old not in converted:
+                    new = function(old.detach())
                     is_weight = isinstance(old, torch.nn.Parameter)
-                    tensors[name] = torch.nn.Parameter(new, old.requires_grad) if is_weight else new
+                    converted[old] = torch.nn.Parameter(new, old.requires_grad) if is_weight else new
+                tensors[name] = converted.get(old)
     return module
 
 
@@ -45,7 +47,7 @@ del sys.argv[0]
 torch.nn.Module._apply = convert
 register_optimizer_step_post_hook(count_step)
 try:
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.device("cuda"), tracker:
+    with FakeTensorMode(allow_non_fake_inputs=True), tracker:
         runpy.run_path(sys.argv[0], run_name="__main__")
 except SystemExit:
     pass
