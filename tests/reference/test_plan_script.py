@@ -147,6 +147,13 @@ def test_time_with_no_work_on_the_card_does_not_count(unfrag):
 
 
 @pytest.mark.check_all
+def test_a_cache_that_grows_without_end_is_given_back(unfrag):
+    script = "import torch\nfor i in range(1, 31): torch.empty(i << 28, device='cuda')"
+    answer, _ = plan(unfrag, "python", "-c", script)
+    assert answer["peak_live"] == 30 << 30 < answer["peak_reserved"] < 80 << 30
+
+
+@pytest.mark.check_all
 def test_an_endless_rank_under_torchrun(unfrag, tmp_path):
     (tmp_path / "job.py").write_text(
         "import torch\ntorch.distributed.init_process_group('nccl')\n"

@@ -58,6 +58,24 @@ static uf_status find_expandable_need(const uf_history *history, plan_answer *an
     return status;
 }
 
+/* On a card that can fill, PyTorch gives back its cache, which may else grow without end. A job
+ * with no limit, or that is over it, gets the usual card or as much as it needs. */
+static uf_status bound_reserved(const uf_history *history, plan_answer *answer)
+{
+    const tr_card *usual;
+    UF_TRY(tr_card_find(PLAN_USUAL_CARD, &usual));
+    uint64_t room = answer->limit;
+    if (room == UF_AUTO || !answer->fits)
+        room = uf_max(usual->memory - usual->context, answer->needs[PLAN_DEFAULT]);
+    if (answer->peak_reserved <= room)
+        return UF_OK;
+    replay_device bounded;
+    UF_TRY(replay(history, (replay_setup){UF_POLICY_CACHING, .capacity = room}, &bounded, NULL));
+    answer->peak_reserved =
+        bounded.tried.result.fits ? bounded.tried.result.stats.peak_reserved : room;
+    return UF_OK;
+}
+
 static uf_status find_needs(const uf_history *history, plan_answer *answer)
 {
     replay_device usual, stitched, limited;
@@ -79,9 +97,7 @@ static uf_status find_needs(const uf_history *history, plan_answer *answer)
     answer->fits = limited.tried.result.fits;
     answer->steps = usual.steps;
     answer->partial = usual.lower_bound;
-    /* On a card that can fill, PyTorch gives back its cache. */
-    if (answer->fits && !is_enough)
-        answer->peak_reserved = limited.tried.result.stats.peak_reserved;
+    UF_TRY(bound_reserved(history, answer));
     for (int i = 0; i < TR_CARDS; i++)
         for (plan_allocator it = 0; it < PLAN_ALLOCATORS; it++)
             if (class_of(&tr_cards[i]) == class_of(&answer->card))

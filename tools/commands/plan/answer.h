@@ -6,6 +6,8 @@
 #include "alloc/base/format/json.h"
 #include "tools/commands/plan/rehearsal.h"
 
+#define PLAN_USUAL_CARD "A100-80GB"
+
 typedef enum { PLAN_DEFAULT, PLAN_EXPANDABLE, PLAN_UNFRAG, PLAN_ALLOCATORS } plan_allocator;
 
 typedef enum { PLAN_NOT_RUN, PLAN_SCRIPT_FAILS, PLAN_NO, PLAN_TOO_CLOSE, PLAN_FITS } plan_verdict;

@@ -11,12 +11,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define USUAL_CARD "A100-80GB"
-
 const cli_flag plan_script_flags[] = {
     {"card", CLI_TEXT, "NAME",
      .help = "the card to fit, such as T4, RTX-4090 or H100; without this, the kernels are those "
-             "of the " USUAL_CARD},
+             "of the " PLAN_USUAL_CARD},
     {"all-cards", CLI_SWITCH, .help = "run once for each of the four classes of card"},
     {"gpus", CLI_INTEGER, "N", "play one rank of a job with this many", "1", .min = 1,
      .max = 1 << 16},
@@ -69,7 +67,8 @@ uf_status plan_check_form(const cli_call *call)
 static uf_status read_card(const cli_call *call, tr_card *card, uint64_t *limit)
 {
     const tr_card *named;
-    UF_TRY(tr_card_find(cli_given(call, "card") ? cli_text(call, "card") : USUAL_CARD, &named));
+    UF_TRY(
+        tr_card_find(cli_given(call, "card") ? cli_text(call, "card") : PLAN_USUAL_CARD, &named));
     *card = *named;
     if (cli_given(call, "memory"))
         card->memory = cli_size(call, "memory") + card->context;

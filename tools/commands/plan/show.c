@@ -196,8 +196,15 @@ static void show_saw(uf_document *doc, const plan_rehearsal *rehearsal, const pl
                       answer->steps, UF_PLURAL(answer->steps),
                       holds(saw, "evaluation") ? "an" : "no",
                       holds(saw, "generation") ? "some" : "no");
-    for (size_t i = 0; i < json_array_size(loaders) && i < MOST_ROWS; i++)
-        show_loader(doc, json_array_get(loaders, i));
+    for (size_t i = 0, shown = 0; i < json_array_size(loaders) && shown < MOST_ROWS; i++) {
+        const json_t *loader = json_array_get(loaders, i);
+        bool is_cut_off = number_in(loader, "read") < number_in(loader, "batches");
+        if (answer->caught_ooms && is_cut_off && i + 1 < json_array_size(loaders) &&
+            number_in(loader, "run") == number_in(loader, "read"))
+            continue; /* an attempt that ran out */
+        show_loader(doc, loader);
+        shown++;
+    }
     if (holds(saw, "time_limit"))
         uf_document_headline(doc, "Stopped",
                              "at the limit of %" PRIu64
