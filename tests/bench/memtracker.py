@@ -37,7 +37,9 @@ def convert(module, function, recurse=True):
                 if old is not None and old not in converted:
                     new = function(old.detach())
                     is_weight = isinstance(old, torch.nn.Parameter)
-                    converted[old] = torch.nn.Parameter(new, old.requires_grad) if is_weight else new
+                    converted[old] = (
+                        torch.nn.Parameter(new, old.requires_grad) if is_weight else new
+                    )
                 tensors[name] = converted.get(old)
     return module
 

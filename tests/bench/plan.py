@@ -120,10 +120,12 @@ def compare(unfrag, card, job, live, reserved):
 def main(unfrag, word=""):
     unfrag = Path(unfrag).resolve()
     if word in "lora":
+        plan(unfrag, "", "-c", "import torch; torch.ones(1).cuda()")  # compiles the adapter
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
         answer = plan(unfrag, "", HERE / "plan_lora_job.py")
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         print(
-            f"Llama-3-8B with LoRA: {used.ru_utime + used.ru_stime:.0f} s of CPU and "
+            f"Llama-3-8B with LoRA: {sum(used[:2]) - sum(before[:2]):.0f} s of CPU and "
             f"{used.ru_maxrss / (1 << 20):.2f} GiB of RAM, for a peak of "
             f"{answer['peak_live'] / (1 << 30):.2f} GiB\n{answer['saw']}\n"
         )
