@@ -193,7 +193,7 @@ def test_no_fix_is_impossible_or_already_on(failed):
         return " ".join(fix["change"] for fix in oom["fixes"] + oom["will_not_help"])
 
     assert "a batch of" not in changes("batch_of_one")
-    assert "checkpointing" not in changes("many_prompts")
+    assert "checkpointing" not in changes("many_prompts") + changes("lora_with_one_long_row")
     assert "fused" not in changes("rmsprop_temporaries")
     assert not re.search("accumulate|checkpointing", changes("own_kv_cache"))
 

@@ -19,6 +19,9 @@
 #define RECOMPUTE "from torch.utils.checkpoint import checkpoint as recompute\n"
 #define TREE_MAP "from torch.utils._pytree import tree_map_only\n"
 #define MOVE_ITEM(item) item " = tree_map_only(torch.Tensor, lambda t: t.{to_host}, " item ")"
+#define MOVE_ALL                                                                                   \
+    "for at, t in enumerate({held_by}):  # after each addition\n"                                  \
+    "    if t.is_cuda: {held_by}[at] = t.{to_host}"
 #define KEEP_ON_HOST "keep {held_by} in host memory", "takes that much RAM", CURES | ELSE
 #define LOAD_ON_HOST "load the checkpoint into host memory", "takes that much RAM", CURES | ELSE
 #define DETACH "detach what goes into {held_by}", "no gradient flows through it", CURES | ELSE
@@ -136,6 +139,7 @@ const uf_advice uf_advice_table[] = {
      .code = "{held_by} = {held_by}.detach()  # after each change to it", DETACH},
     {{CAUSE(KEPT_OUTPUTS), IS(KEEPS_GRAPHS), FORM(LIST)},
      .code = "{held_by}[-1] = {held_by}[-1].detach()  # after each append", DETACH},
+    {{CAUSE(KEPT_OUTPUTS), IS(KEEPS_GRAPHS), FORM(LIST_OF_VIEWS)}, .code = MOVE_ALL, DETACH},
     {{CAUSE(KEPT_OUTPUTS), IS(KEEPS_GRAPHS), FORM(NESTED_LIST)},
      .code = TREE_MAP MOVE_ITEM("{held_by}[-1]") "  # after each append", DETACH},
     {{CAUSE(KEPT_OUTPUTS), IS(KEEPS_GRAPHS)},
@@ -145,6 +149,7 @@ const uf_advice uf_advice_table[] = {
      "keep {holders} in host memory", "takes that much RAM", CURES | ELSE},
     {{CAUSE(KEPT_OUTPUTS), FORM(LIST)},
      .code = "{held_by}[-1] = {held_by}[-1].detach().cpu()  # after each append", KEEP_ON_HOST},
+    {{CAUSE(KEPT_OUTPUTS), FORM(LIST_OF_VIEWS)}, .code = MOVE_ALL, KEEP_ON_HOST},
     {{CAUSE(KEPT_OUTPUTS), FORM(NESTED_LIST)},
      .code = TREE_MAP MOVE_ITEM("{held_by}[-1]") "  # after each append", KEEP_ON_HOST},
     {{CAUSE(KEPT_OUTPUTS), FORM(DICT)},

@@ -243,6 +243,14 @@ static uf_status find_waste(const inquiry *q, uf_cause *largest)
 
 /* ---- Mistakes in the pass ---- */
 
+/* The optimizer may be gone by now, but its steps were marked. */
+static bool has_trained(const inquiry *q)
+{
+    return q->walk->steps.count &&
+           (uf_is(q->e, UF_FACT_HAS_STEPPED) ||
+            (!q->walk->summary->steps_inferred && (q->e->frame_traits & UF_FRAME_BACKWARD)));
+}
+
 /* Whether autograd is recording a pass that no backward pass will follow. A model is often trained
  * in evaluation mode, and a loss summed over passes before its backward, so neither is enough. */
 static bool is_evaluating_with_autograd(const inquiry *q)
@@ -253,11 +261,12 @@ static bool is_evaluating_with_autograd(const inquiry *q)
         return true;
     if (!is[UF_FACT_AUTOGRAD_ON] || is[UF_FACT_BACKWARD_NEXT])
         return false;
-    bool is_new_path = is[UF_FACT_HAS_STEPPED] && q->walk->steps.count &&
-                       q->walk->sizes.by_stack[q->request->origin.stack].before == 0;
+    bool is_new_path =
+        has_trained(q) && q->walk->sizes.by_stack[q->request->origin.stack].before == 0;
     if (is[UF_FACT_BACKWARD_AHEAD])
         return is[UF_FACT_EVAL_MODE] && (is_new_path || is[UF_FACT_GRAPHS_PILE_UP]);
-    return is[UF_FACT_EVAL_MODE] || (is_new_path && is[UF_FACT_GRAPHS_PILE_UP]) ||
+    return is[UF_FACT_EVAL_MODE] ||
+           (is_new_path && (is[UF_FACT_GRAPHS_PILE_UP] || uf_outgrows_training(q->walk, e))) ||
            (!is[UF_FACT_HAS_OPTIMIZER] && !(e->frame_traits & UF_FRAME_BACKWARD));
 }
 
@@ -270,7 +279,7 @@ static uf_cause graphs_without_backward(const inquiry *q)
     if (bytes < e->usable / UF_NOTABLE_CAUSE || peak > e->usable)
         return (uf_cause){0};
     uf_cause cause = cause_at_request(q, UF_CAUSE_NO_BACKWARD, bytes);
-    cause.peak_without = uf_max(peak, uf_is(e, UF_FACT_HAS_STEPPED) ? q->walk->earlier_peak : 0);
+    cause.peak_without = uf_max(peak, has_trained(q) ? q->walk->earlier_peak : 0);
     memcpy(cause.holding.held_by, e->program.graph_holder, UF_NAME_BYTES);
     return cause;
 }
@@ -478,10 +487,10 @@ static void find_call_site(const inquiry *q, uf_cause *cause)
     uint32_t stack = is[UF_FACT_ONLY_GIVES_TARGETS] ? q->request->origin.stack
                                                     : uf_stack_of_pass(q->walk, q->request);
     if (cause->kind == UF_CAUSE_NO_BACKWARD && !is[UF_FACT_ONLY_GIVES_TARGETS]) {
-        bool has_trained = q->e->frame_traits & UF_FRAME_BACKWARD;
-        call = has_trained ? uf_call_site(q->walk, stack, true) : NULL;
+        bool has_backward = q->e->frame_traits & UF_FRAME_BACKWARD;
+        call = has_backward ? uf_call_site(q->walk, stack, true) : NULL;
         is[UF_FACT_LINE_ALSO_TRAINS] =
-            is[UF_FACT_EVAL_MODE] && (has_trained ? !call : is[UF_FACT_BACKWARD_AHEAD]);
+            is[UF_FACT_EVAL_MODE] && (has_backward ? !call : is[UF_FACT_BACKWARD_AHEAD]);
     }
     if (call || (call = uf_call_site(q->walk, stack, false)))
         name_line(uf_brief_line(call), cause->call_site);

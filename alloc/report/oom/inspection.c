@@ -112,7 +112,8 @@ void uf_names_add(char names[UF_NAME_BYTES], const char *name)
 
 static uf_form form_at(const json_t *object, const char *key)
 {
-    static const char *const names[] = {"", "tensor", "list", "nested_list", "dict"};
+    static const char *const names[] = {"",    "tensor", "list", "list_of_views", "nested_list",
+                                        "dict"};
     const char *given = json_string_value(json_object_get(object, key));
     for (size_t i = 0; given && i < UF_COUNT(names); i++)
         if (strcmp(given, names[i]) == 0)

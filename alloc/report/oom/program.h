@@ -33,7 +33,8 @@ typedef enum {
     UF_FORM_OTHER,
     UF_FORM_TENSOR,
     UF_FORM_LIST,
-    UF_FORM_NESTED_LIST, /* whose items are tuples, lists or dictionaries */
+    UF_FORM_LIST_OF_VIEWS, /* such as a batch's rows, which are added all at once */
+    UF_FORM_NESTED_LIST,   /* whose items are tuples, lists or dictionaries */
     UF_FORM_DICT,
 } uf_form;
 

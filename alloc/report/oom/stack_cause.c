@@ -105,35 +105,49 @@ static uf_cause failed_attempt(const uf_device_walk *walk, const uf_live_block *
     return cause_of(UF_CAUSE_TRACEBACK, old.bytes, old.stack, uf_minus(e->need, old.bytes));
 }
 
-/* On a path that training never took, blocks no larger than its own add up to more than twice what
- * any of its steps made. */
+static bool is_new_activation(const uf_device_walk *walk, const uf_live_block *block)
+{
+    return uf_role_of(walk->origins, block) == UF_ROLE_ACTIVATIONS &&
+           !walk->sizes.by_stack[block->origin.stack].before;
+}
+
+bool uf_outgrows_training(const uf_device_walk *walk, const uf_evidence *evidence)
+{
+    block_sum all = {0};
+    for (size_t i = 0; i < walk->state.blocks.count; i++)
+        if (is_new_activation(walk, &walk->state.blocks.items[i]))
+            add_block(&all, &walk->state.blocks.items[i]);
+    uint64_t largest_before = 0;
+    for (size_t id = 0; id < walk->origins->stacks.count; id++)
+        if (walk->origins->stacks.items[id].role == UF_ROLE_ACTIVATIONS)
+            largest_before = uf_max(largest_before, walk->sizes.by_stack[id].before);
+    return all.largest <= largest_before &&
+           all.bytes / 2 > uf_minus(walk->earlier_peak, evidence->kept);
+}
+
 static uf_status piled_up(const uf_device_walk *walk, const uf_evidence *e, uf_cause *cause)
 {
-    size_t stacks = walk->origins->stacks.count;
-    block_sum *by_stack = calloc(stacks, sizeof *by_stack), all = {0}, most = {0};
+    if (!uf_outgrows_training(walk, e))
+        return UF_OK;
+    block_sum *by_stack = calloc(walk->origins->stacks.count, sizeof *by_stack), most = {0};
     if (!by_stack)
         return uf_fail_host_memory();
     for (size_t i = 0; i < walk->state.blocks.count; i++) {
         const uf_live_block *block = &walk->state.blocks.items[i];
-        if (uf_role_of(walk->origins, block) == UF_ROLE_ACTIVATIONS &&
-            !walk->sizes.by_stack[block->origin.stack].before) {
+        if (is_new_activation(walk, block))
             add_block(&by_stack[block->origin.stack], block);
-            add_block(&all, block);
-        }
     }
-    uint64_t lines = 0, largest_before = 0;
-    for (size_t id = 0; id < stacks; id++) {
+    uint64_t lines = 0, bytes = 0;
+    for (size_t id = 0; id < walk->origins->stacks.count; id++) {
         lines += by_stack[id].blocks >= PILE_BLOCKS;
+        bytes = uf_plus(bytes, by_stack[id].bytes);
         most = by_stack[id].bytes > most.bytes ? by_stack[id] : most;
-        if (walk->origins->stacks.items[id].role == UF_ROLE_ACTIVATIONS)
-            largest_before = uf_max(largest_before, walk->sizes.by_stack[id].before);
     }
     free(by_stack);
-    uint64_t peak = walk->earlier_peak;
-    if (all.largest <= largest_before && all.bytes / 2 > uf_minus(peak, e->kept) && lines &&
-        (lines >= LINES_OF_A_GRAPH || most.bytes >= all.bytes - all.bytes / PILE_BLOCKS))
-        *cause = cause_of(lines >= LINES_OF_A_GRAPH ? UF_CAUSE_NO_BACKWARD : UF_CAUSE_KEPT_OUTPUTS,
-                          all.bytes, most.stack, peak);
+    if (lines >= LINES_OF_A_GRAPH)
+        *cause = cause_of(UF_CAUSE_NO_BACKWARD, bytes, most.stack, walk->earlier_peak);
+    else if (lines && most.bytes >= bytes - bytes / PILE_BLOCKS)
+        *cause = cause_of(UF_CAUSE_KEPT_OUTPUTS, bytes, most.stack, walk->earlier_peak);
     return UF_OK;
 }
 

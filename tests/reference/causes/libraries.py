@@ -31,6 +31,17 @@ def trainer_with_one_long_row():
     Trainer(policy, settings, train_dataset=samples(4, 2560)).train()
 
 
+def lora_with_one_long_row():
+    from peft import LoraConfig, get_peft_model
+
+    config = LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM")
+    policy = get_peft_model(llama(2, 64_000), config)
+    # paste
+    steps = {"max_steps": 2, "per_device_train_batch_size": 1, "gradient_accumulation_steps": 2}
+    settings = TrainingArguments("out", bf16=True, gradient_checkpointing=True, **steps, **QUIET)
+    Trainer(policy, settings, train_dataset=samples(4, 2048)).train()
+
+
 def trainer_gathers_logits():
     settings = TrainingArguments("out", per_device_eval_batch_size=1, **QUIET)
     judge = Trainer(llama(1, 32_000), settings, compute_metrics=lambda _: {})

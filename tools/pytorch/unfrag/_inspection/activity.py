@@ -13,7 +13,7 @@ import sys
 import time
 from typing import Any
 
-from .holdings import Census, parameters_of, shape_text
+from .holdings import WRAPPED, Census, parameters_of, shape_text
 from .models import children_of, count_weights, leaves_of, roots_among, tree_of, weights_of
 from .references import References, Variable, attributes, is_a
 from .stack import Call, Moment, roots_in
@@ -310,7 +310,7 @@ class Activity:
         if not any(extra in name for extra in LOSS_EXTRAS for name in names) and not any(
             "logits" in it.frame.f_code.co_names for it in outer
         ):
-            self.values["language_model"] = self._users_name(base)
+            self.values["language_model"] = self._name_part(base)
         self.facts["given_labels"] = any(
             it.owner is base and it.variables.get("labels") is not None for it in self._running
         )
@@ -321,7 +321,14 @@ class Activity:
             return ""
         frame = references.holders(thing)[0].frame
         in_library = any(id(call.frame) == frame and not call.is_users for call in self._calls)
-        return "" if in_library else references.name(thing)
+        return "" if in_library or frame == WRAPPED.frame else references.name(thing)
+
+    def _name_part(self, module: Any) -> str:
+        """The shortest way to a part of the model may lead through a method, which has no name."""
+        name, model = self._users_name(module), self._users_name(self._model)
+        keys = filter(None, self._tree[id(module)][0].split("."))
+        path = "".join(f"[{key}]" if key.isdigit() else f".{key}" for key in keys)
+        return name or (model and model + path)
 
     def _describe_layers(self) -> None:
         """The largest list of like layers, and how far the pass is through it."""
@@ -341,7 +348,7 @@ class Activity:
         self.values["layers"] = count
         # Checkpointing saves nothing where a layer is one operation, whose input is kept anyway.
         if all(map(children_of, layers)):
-            self.values["layer_list"] = self._users_name(stack)
+            self.values["layer_list"] = self._name_part(stack)
         places = {id(layer): index for index, layer in enumerate(layers)}
         call = next((it for it in self._running if id(it.owner) in places), None)
         if call:

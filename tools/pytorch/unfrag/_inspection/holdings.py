@@ -23,6 +23,8 @@ from .references import SEQUENCES, UNNAMED, References, Variable, attributes, ga
 
 OUTPUT_NAME = re.compile(r"_{1,3}|_\d+|_oh|Out")
 COMMON_PACKAGES = ("builtins", "collections", "torch")
+# It stands for the variable that an optimizer inside another lacks.
+WRAPPED = Variable("optimizer", "", -1)
 MOST_ADDRESSES = 24
 MOST_CYCLE_SEARCHES = 3
 # An optimizer that sat out this many of a newer one's steps is not taking turns with it.
@@ -135,14 +137,16 @@ class Census:
         return "".join(parts), False
 
     def form_of(self, tensor: Any) -> str:
-        """How code can reach it in its collection: as an item of a "list", inside an item of a
-        "nested_list", or anywhere in a "dict". Or "", where another kind of object is between."""
+        """How code can reach it in its collection: as an item of a "list", or of a "list_of_views",
+        to which several may be added at once; inside an item of a "nested_list"; or anywhere in a
+        "dict". Or "", where another kind of object is between."""
         name, chain = self.collection_of(tensor)[0], self.references.holders(tensor)[1:-1]
         way = list(itertools.dropwhile(lambda it: self.references.name(it) != name, chain))
         if not way or not all(is_a(it, (dict, *SEQUENCES)) for it in way):
             return ""
         if is_a(way[0], (list, collections.deque)):
-            return "list" if len(way) == 1 else "nested_list"
+            is_part = tensor.numel() * tensor.itemsize < self.size_of([tensor])
+            return "nested_list" if len(way) > 1 else "list_of_views" if is_part else "list"
         return "dict" if is_a(way[0], dict) else ""
 
     def take(self, moment: stack.Moment, turns: dict[int, Turns]) -> None:
@@ -225,7 +229,7 @@ class Census:
         inner = [it for wrapper in optimizers for it in attributes(wrapper).values()]
         for it in inner:
             if is_a(it, self._torch.optim.Optimizer) and it not in self.references:
-                self.references.follow([(Variable("optimizer", "", 0), it)])
+                self.references.follow([(WRAPPED, it)])
                 optimizers.append(it)
         optimizers = [it for it in optimizers if parameters_of(it)]
         has_model = bool(self.holdings("parameters"))
