@@ -150,7 +150,7 @@ static void fragmentation_under_pytorch_offers_our_allocator(void **state)
     }
     fail_with(190 * UF_MIB, 124 * UF_MIB);
     assert_report_says(heap, "fragmentation (likely)", true);
-    assert_report_says(heap, "unfrag run python train.py", true);
+    assert_report_says(heap, "unfrag run YOUR COMMAND", true);
     assert_report_says(heap, "expandable_segments:True", true);
     assert_report_says(heap, "--spill", false);
     close_heap(heap);
