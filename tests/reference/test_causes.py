@@ -198,6 +198,13 @@ def test_no_fix_is_impossible_or_already_on(failed):
     assert not re.search("accumulate|checkpointing", changes("own_kv_cache"))
 
 
+@pytest.mark.check_all
+def test_autocast_is_seen_from_inside_an_operation(tmp_path):
+    (run,) = launch(tmp_path, dict([own("attention_under_autocast")])).values()
+    assert run.cause["kind"] == "activations"
+    assert "mixed precision" not in run.report()
+
+
 def test_a_first_pass_is_projected_from_its_layers(failed):
     oom = failed["deep_first_pass"].oom
     assert (oom["phase"], oom["needed_is"]) == ("forward", "estimate")

@@ -45,7 +45,11 @@ class Inspector:
         self._put_off: dict[int, stack.Modes] = {}
 
     def _modes(self) -> stack.Modes:
-        return stack.Modes(self._torch.is_grad_enabled(), self._torch.is_autocast_enabled())
+        torch = self._torch
+        # Autocast is off inside an operation that it has cast, so the open blocks are counted too.
+        torch.autocast_increment_nesting()
+        is_in_block = torch.autocast_decrement_nesting() > 0
+        return stack.Modes(torch.is_grad_enabled(), is_in_block or torch.is_autocast_enabled())
 
     def _has_time(self) -> bool:
         return self._spent < FIRST_SECONDS + (time.monotonic() - self._began) * SHARE_OF_THE_RUN
