@@ -40,15 +40,19 @@ print("whole peak", torch.cuda.memory_stats()["requested_bytes.all.peak"])
 """
 
 
-def plan(unfrag, *arguments, version=pytorch.DEFAULT, env=None, code=0):
-    """Gives the answer, and the script's output."""
+def run_plan(unfrag, *arguments, version=pytorch.DEFAULT, env=None, code=0):
     environment = {
         "PATH": f"{pytorch.python(version).parent}:{os.environ['PATH']}",
         "UNFRAG_CACHE": pytorch.BUILD / "native-cache",
         "OMP_NUM_THREADS": 1,
         **(env or {}),
     }
-    result = unfrag("plan", "--json", "--unguarded", *arguments, env=environment, code=code)
+    return unfrag("plan", "--unguarded", *arguments, env=environment, code=code)
+
+
+def plan(unfrag, *arguments, **settings):
+    """Gives the answer, and the script's output."""
+    result = run_plan(unfrag, "--json", *arguments, **settings)
     return json.loads(result.stdout), result.stderr
 
 
@@ -101,9 +105,31 @@ def test_late_peaks_and_a_card_that_is_too_small(unfrag):
     assert answer["saw"]["evaluation"]
     assert not answer["fits"]
     assert answer["oom"]["needed"] == answer["peak_live"]
+    assert (answer["oom"]["verdict"], answer["oom"]["basis"]) == ("too_large", "proved")
+    assert answer["oom"]["cause"]["kind"] in ("outlier_batch", "kept_outputs")
     cards = {card["name"]: card["default"] for card in answer["cards"]}
     assert (cards["RTX-4090"], cards["T4"]) == ("fits", "not_run")
     assert unfrag.json("report", "plan.db")["devices"][0]["peak_live"] == answer["peak_live"]
+
+
+# It evaluates with autograd on, and needs a little more than 700 MiB.
+SUMS_LOSSES = """
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(64, 4096), torch.nn.Tanh()).cuda().eval()
+total = 0
+for _ in range(24):
+    total += model(torch.empty(2048, 64, device="cuda")).sum()
+"""
+
+
+@pytest.mark.check_all
+@pytest.mark.parametrize(("memory", "has_cause"), [("700MiB", True), ("1MiB", False)])
+def test_the_report_names_the_card_and_the_cause(unfrag, memory, has_cause):
+    command = ("--card=t4", f"--memory={memory}", "python", "-c", SUMS_LOSSES)
+    text = run_plan(unfrag, *command, code=3).stdout
+    assert "unfrag: out of memory on GPU 0 (T4)" in text
+    assert ("VERDICT  too large" in text and "with torch.no_grad():" in text) == has_cause
+    assert [it for it in (".db", "unfrag plan", "--memory") if it in text] == []
 
 
 # It halves its batch until that fits, or gives up. It evaluates with no loader.

@@ -4,6 +4,7 @@
 #include "alloc/replay/rerun.h"
 #include "alloc/report/findings.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 /* What the history shows of one device's job, for the report on a replay that stops early. */
@@ -90,6 +91,13 @@ static uf_status try_demand(const uf_history *history, uint8_t index, uf_demand 
     return uf_array_push(&t->devices, device);
 }
 
+static void name_card(uf_history *failure, const char *card)
+{
+    uf_device_facts *device = &failure->devices.items[0].facts;
+    device->kind = UF_DEVICE_CUDA;
+    snprintf(device->name, sizeof device->name, "%s", card);
+}
+
 static uf_status try_devices(const uf_history *history, replay_run *t, uf_rerun_device *reruns,
                              outlook *jobs)
 {
@@ -108,6 +116,8 @@ static uf_status try_devices(const uf_history *history, replay_run *t, uf_rerun_
     uf_report_options report = {.flags = t->setup.report_flags};
     for (size_t i = 0; i < t->devices.count; i++) {
         report.partial_plan = jobs[i].partial ? &jobs[i].plan : NULL;
+        if (reruns[i].failure && t->setup.card)
+            name_card(reruns[i].failure, t->setup.card);
         if (reruns[i].failure)
             UF_TRY(uf_report_moment(reruns[i].failure, 0, &report, &t->devices.items[i].report));
     }

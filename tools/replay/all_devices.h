@@ -10,6 +10,7 @@ typedef struct {
     uint64_t max_split_size; /* UF_AUTO: as in the history */
     bool find_smallest;
     unsigned report_flags;
+    const char *card;      /* NULL, or the GPU that a report names in place of the dry device */
     uf_recorder *recorder; /* NULL, or from uf_recorder_open_replay() */
 } replay_setup;
 

@@ -247,6 +247,26 @@ static uf_status find_cause(const uf_device_walk *walk, const uf_event *oom, uf_
     return UF_OK;
 }
 
+/* A cause is weighed against the need at the OOM, and the plan's peak comes in afterwards. That of
+ * a job with a leak says only how long the plan ran. */
+static void replace_estimate(const uf_plan *plan, uf_failure *f)
+{
+    uf_evidence *e = &f->evidence;
+    if (uf_judge(e).verdict == UF_VERDICT_LEAK)
+        return;
+    f->plan = plan;
+    e->facts.is[UF_FACT_PLAN] = e->facts.is[UF_FACT_NO_LEAK] = true;
+    e->facts.is[UF_FACT_PROJECTED] = e->facts.is[UF_FACT_GROWING] = false;
+    e->facts.is[UF_FACT_SIZES_VARY] = false;
+    e->reference_step = e->state_to_come = e->lowest_peak = e->longer_peak = UF_UNKNOWN;
+    e->to_follow = e->kept_per_turn = e->assumed_state = UF_UNKNOWN;
+    take_plan(f);
+    bool blames_size =
+        e->cause.kind == UF_CAUSE_ACTIVATIONS || e->cause.kind == UF_CAUSE_MODEL_STATE;
+    if (blames_size && uf_judge(e).verdict == UF_VERDICT_FRAGMENTATION)
+        e->cause = (uf_cause){0};
+}
+
 /* Only a block that outlived its step, and is no part of the model, can simply be let go. */
 static void find_pin(const uf_device_walk *walk, uf_failure *f)
 {
@@ -389,7 +409,10 @@ uf_status uf_failure_examine(const uf_device_walk *walk, const uf_event *event, 
     const uf_plan *plan =
         options->partial_plan ? options->partial_plan : uf_device_walk_device(walk)->plan;
     bool plan_is_wrong = plan && plan->peak_live < need;
-    f->plan = plan_is_wrong || spilled ? NULL : plan;
+    plan = plan_is_wrong || spilled ? NULL : plan;
+    bool seeks_cause_first = plan && options->examine && !options->partial_plan &&
+                             !plan->fix_count && uf_oom_is_described(walk, event);
+    f->plan = seeks_cause_first ? NULL : plan;
     f->evidence = evidence_of(walk, f);
     f->evidence.need = need;
     f->evidence.facts.is[UF_FACT_WRONG_PLAN] = plan_is_wrong;
@@ -400,6 +423,8 @@ uf_status uf_failure_examine(const uf_device_walk *walk, const uf_event *event, 
         take_plan(f);
     if (options->examine && !f->plan)
         UF_TRY(find_cause(walk, event, f));
+    if (seeks_cause_first)
+        replace_estimate(plan, f);
 
     uf_judgement found = uf_judge(&f->evidence);
     f->grounds = found.grounds;

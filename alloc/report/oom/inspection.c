@@ -238,6 +238,14 @@ static json_t *find_note(const uf_device_walk *walk, const uf_event *oom)
     return NULL;
 }
 
+bool uf_oom_is_described(const uf_device_walk *walk, const uf_event *oom)
+{
+    json_t *note = find_note(walk, oom);
+    bool is_described = json_is_object(json_object_get(note, "program"));
+    json_decref(note);
+    return is_described;
+}
+
 uf_status uf_inspection_read(const uf_device_walk *walk, const uf_event *oom, uf_evidence *evidence,
                              uf_holdings *holdings)
 {

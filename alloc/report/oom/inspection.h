@@ -10,6 +10,8 @@
 uf_status uf_inspection_read(const uf_device_walk *walk, const uf_event *oom, uf_evidence *evidence,
                              uf_holdings *holdings);
 
+bool uf_oom_is_described(const uf_device_walk *walk, const uf_event *oom);
+
 /* Adds a name to a list of them with commas between, if there is room. */
 void uf_names_add(char names[UF_NAME_BYTES], const char *name);
 

@@ -1,6 +1,7 @@
 #include "tools/commands/plan/answer.h"
 
 #include "alloc/base/error.h"
+#include "alloc/history/plan.h"
 #include "alloc/history/scan.h"
 #include "alloc/replay/expandable.h"
 #include "alloc/report/report.h"
@@ -88,7 +89,8 @@ static uf_status find_needs(const uf_history *history, plan_answer *answer)
         answer->peak_reserved = usual.tried.result.stats.peak_reserved;
     /* A replay may break ties otherwise, but what PyTorch itself reserved is enough. */
     bool is_enough = answer->peak_reserved <= answer->limit;
-    setup = (replay_setup){UF_POLICY_CACHING, .capacity = is_enough ? UF_AUTO : answer->limit};
+    setup = (replay_setup){UF_POLICY_CACHING, .capacity = is_enough ? UF_AUTO : answer->limit,
+                           .card = answer->card.name};
     UF_TRY(replay(history, setup, &limited, &answer->failure));
 
     UF_TRY(find_expandable_need(history, answer));
@@ -200,12 +202,39 @@ static uf_status count_caught(const char *recording, bool has_steps, uint64_t *c
     return status;
 }
 
+/* Gives the answer the report on the first OOM of `filled`, with the answer's peak as its need. */
+static uf_status take_report(const plan_answer *filled, plan_answer *answer)
+{
+    uf_plan plan = UF_PLAN_INIT;
+    plan.peak_live = answer->peak_live;
+    plan.fits_stitched = answer->needs[PLAN_UNFRAG] <= answer->limit;
+    uf_history *history;
+    UF_TRY(input_open(filled->recording.text, &history));
+    free(history->path); /* it goes with the scratch folder, so the report must not offer it */
+    history->path = NULL;
+    uf_history_device *device = &history->devices.items[filled->device];
+    snprintf(device->facts.name, sizeof device->facts.name, "%s", answer->card.name);
+    /* The job has the card to itself, so its context must not be taken for another process. */
+    device->facts.total = UF_UNKNOWN;
+    device->facts.capacity = answer->limit;
+    uf_report_options options = {.flags = cli_format_flags(), .at = {UF_AT_OOM, 1}};
+    char *report = NULL;
+    uf_status status = uf_plan_copy(&plan, &device->plan);
+    if (status == UF_OK)
+        status = uf_report_moment(history, filled->device, &options, &report);
+    uf_history_close(history);
+    UF_TRY(status);
+    free(answer->failure);
+    answer->failure = report;
+    return UF_OK;
+}
+
 uf_status plan_answer_try_filling(const plan_rehearsal *rehearsal, plan_answer *answer)
 {
     plan_rehearsal filling = *rehearsal;
     plan_answer other;
-    filling.filling = PLAN_FILLS;
-    cli_notice("the script may catch an OOM: running it again, on a card that fills");
+    filling.fills = true;
+    cli_notice("it does not fit: running it again, on a card that fills");
     uf_status status = plan_answer_find(&filling, UF_AUTO, &other);
     if (status == UF_OK)
         status = count_caught(other.recording.text, answer->steps > 0, &other.caught_ooms);
@@ -216,9 +245,11 @@ uf_status plan_answer_try_filling(const plan_rehearsal *rehearsal, plan_answer *
         answer->limit = first.limit;
         memcpy(answer->needs, first.needs, sizeof first.needs);
         memcpy(answer->cards, first.cards, sizeof first.cards);
+    } else if (!plan_interruption() && choose_recording(filling.scratch, &other) == UF_OK) {
+        (void)take_report(&other, answer); /* where it fails, the replay's report stands */
     }
     plan_answer_destroy(&other);
-    return status == UF_IO ? UF_OK : status;
+    return plan_interruption() ? status : UF_OK;
 }
 
 uf_status plan_answer_add_classes(const plan_rehearsal *rehearsal, plan_answer *answer)

@@ -32,9 +32,9 @@ typedef struct {
 uf_status plan_answer_find(const plan_rehearsal *rehearsal, uint64_t limit, plan_answer *out);
 void plan_answer_destroy(plan_answer *answer);
 
-/* For an answer that does not fit, where the script may catch the OOM: rehearses on a card that
- * fills. If the script goes on to its end, the answer becomes that run's, but for needs and cards.
- */
+/* For an answer that does not fit: rehearses on a card that fills, where the program itself shows
+ * the OOM's cause. If the script catches that and goes on to its end, the answer becomes that
+ * run's, but for needs and cards. */
 uf_status plan_answer_try_filling(const plan_rehearsal *rehearsal, plan_answer *answer);
 
 /* Fills the other rows, with one rehearsal for each class. */

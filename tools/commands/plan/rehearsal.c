@@ -31,7 +31,7 @@ int plan_interruption(void)
     return interruption;
 }
 
-bool plan_rehearsal_left(const plan_rehearsal *rehearsal, const char *name)
+static bool has_left(const plan_rehearsal *rehearsal, const char *name)
 {
     return access(plan_path(rehearsal->scratch, name).text, F_OK) == 0;
 }
@@ -56,8 +56,8 @@ static void describe_card(const plan_rehearsal *r)
     snprintf(text, sizeof text,
              "no_bytes=2,tolerate,full_code=%d,order=1,in_container,devices=%d,capacity=%" PRIu64
              ",context=%" PRIu64 ",capability=%d,processors=%d",
-             r->filling == PLAN_FILLS ? OUT_OF_MEMORY : 0, (int)uf_min(r->gpus, MOST_DEVICES),
-             r->card.memory, r->card.context, r->card.capability, r->card.processors);
+             r->fills ? OUT_OF_MEMORY : 0, (int)uf_min(r->gpus, MOST_DEVICES), r->card.memory,
+             r->card.context, r->card.capability, r->card.processors);
     setenv("STANDIN", text, 1);
     if (r->gpus == 1)
         return;
@@ -72,10 +72,9 @@ static void describe_card(const plan_rehearsal *r)
 static uf_status set_environment(const plan_rehearsal *r, const char *package)
 {
     static const char *const dropped[] = {
-        "PYTORCH_CUDA_ALLOC_CONF",   "PYTORCH_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING",
-        "CUDA_VISIBLE_DEVICES",      "UNFRAG_SPILL",       "UNFRAG_MEMORY",
-        "UNFRAG_HEADROOM",           "UNFRAG_PLAN_WHOLE",  "STANDIN_REPORT",
-        "UNFRAG_PLAN_WATCH_HANDLERS"};
+        "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING",
+        "CUDA_VISIBLE_DEVICES",    "UNFRAG_SPILL",       "UNFRAG_MEMORY",
+        "UNFRAG_HEADROOM",         "UNFRAG_PLAN_WHOLE",  "STANDIN_REPORT"};
     static const char *const fixed[][2] = {
         {"UNFRAG_OBSERVE", "1"},      {"UNFRAG_RECORD_LIMIT", "none"},
         {"WANDB_MODE", "disabled"},   {"COMET_MODE", "disabled"},
@@ -99,8 +98,6 @@ static uf_status set_environment(const plan_rehearsal *r, const char *package)
     set_number("UNFRAG_PLAN_SECONDS", r->seconds);
     if (r->whole)
         set_number("UNFRAG_PLAN_WHOLE", 1);
-    if (r->filling == PLAN_WATCHES_HANDLERS)
-        set_number("UNFRAG_PLAN_WATCH_HANDLERS", 1);
     describe_card(r);
 
     uf_path runtime = plan_path(package, "lib/cuda12");
@@ -119,7 +116,7 @@ static void become_script(const plan_rehearsal *r, plan_guard guard, const char 
 {
     setpgid(0, 0);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    if (r->filling == PLAN_FILLS)
+    if (r->fills)
         dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
     dup2(STDERR_FILENO, STDOUT_FILENO);
     syscall(CLOSE_RANGE, STDERR_FILENO + 1, ~0U, CLOSE_AT_EXEC);
@@ -233,7 +230,7 @@ static uf_status await(const plan_rehearsal *r, const char *package, pid_t child
     if (end.si_code != CLD_EXITED)
         return uf_fail(UF_IO, "the script was ended by a signal (%s), so there is no plan",
                        strsignal(end.si_status));
-    if (end.si_status && plan_rehearsal_left(r, "offline"))
+    if (end.si_status && has_left(r, "offline"))
         return uf_fail(
             UF_IO,
             "the script failed for want of the network, which it lacks in a plan. Download its "
@@ -261,8 +258,8 @@ static uf_status rehearse_once(const plan_rehearsal *r)
 uf_status plan_rehearse(const plan_rehearsal *rehearsal)
 {
     uf_status status = rehearse_once(rehearsal);
-    if (status != UF_IO || !plan_rehearsal_left(rehearsal, "shortened") ||
-        rehearsal->filling == PLAN_FILLS || plan_rehearsal_left(rehearsal, "offline"))
+    if (status != UF_IO || !has_left(rehearsal, "shortened") || rehearsal->fills ||
+        has_left(rehearsal, "offline"))
         return status;
     cli_notice("the script may need every batch of its loaders: running it again, whole");
     plan_rehearsal whole = *rehearsal;

@@ -8,28 +8,19 @@
 
 #include "trainer/plan/cards.h"
 
-typedef enum {
-    PLAN_NEVER_FILLS,
-    PLAN_WATCHES_HANDLERS, /* the same, but leaves "handler" if the script may catch an OOM */
-    PLAN_FILLS,            /* as a real card does. The script's output is dropped. */
-} plan_filling;
-
 typedef struct {
     char *const *command; /* ends in NULL */
     const char *scratch;
     tr_card card;
     uint64_t gpus;
     uint64_t seconds; /* of work on the card */
-    plan_filling filling;
-    bool whole;     /* no loader is cut short */
-    bool unguarded; /* go on where no guard is to be had */
+    bool fills;       /* the card runs out, as a real one does. The script's output is dropped. */
+    bool whole;       /* no loader is cut short */
+    bool unguarded;   /* go on where no guard is to be had */
 } plan_rehearsal;
 
 /* Leaves the recordings in the scratch folder. UF_IO: the script failed. */
 uf_status plan_rehearse(const plan_rehearsal *rehearsal);
-
-/* Whether the last rehearsal left this file in the scratch folder. */
-bool plan_rehearsal_left(const plan_rehearsal *rehearsal, const char *name);
 
 /* The signal that has interrupted a rehearsal, or 0. */
 int plan_interruption(void);

@@ -109,8 +109,8 @@ static void remove_tree(const char *path)
 
 void plan_scratch_clear(const char *scratch)
 {
-    static const char *const names[] = {"runs",      "mirror",  "fetch",  "refusal",
-                                        "shortened", "handler", "offline"};
+    static const char *const names[] = {"runs",    "mirror",    "fetch",
+                                        "refusal", "shortened", "offline"};
     for (size_t i = 0; i < UF_COUNT(names); i++)
         remove_tree(plan_path(scratch, names[i]).text);
     mkdir(plan_path(scratch, "runs").text, 0700);

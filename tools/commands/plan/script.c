@@ -113,12 +113,10 @@ static uf_status answer_call(const cli_call *call, const plan_rehearsal *rehears
     uf_file_path kept;
     if (cli_given(call, "record"))
         UF_TRY(prepare_recording(call, rehearsal->command, &kept));
-    plan_rehearsal first = *rehearsal;
-    first.filling = limit == UF_AUTO ? PLAN_NEVER_FILLS : PLAN_WATCHES_HANDLERS;
-    UF_TRY(plan_answer_find(&first, limit, answer));
+    UF_TRY(plan_answer_find(rehearsal, limit, answer));
     if (cli_given(call, "record"))
         UF_TRY(plan_copy_file(answer->recording.text, kept.text));
-    if (!answer->fits && plan_rehearsal_left(rehearsal, "handler"))
+    if (!answer->fits)
         UF_TRY(plan_answer_try_filling(rehearsal, answer));
     if (answer->caught_ooms && cli_given(call, "record"))
         UF_TRY(plan_copy_file(answer->recording.text, kept.text));

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from . import findings, handlers, libraries, values, weights
+from . import findings, libraries, values, weights
 from .findings import progress
 from .values import is_float, known, storage_id
 
@@ -307,7 +307,5 @@ def run(op: Any, arguments: Any, keywords: Any) -> Any:
     if call.unknown:
         _count_progress(name)
     result = libraries.run(op, name, arguments, keywords)
-    if handlers.watching:
-        handlers.look()
     _follow(call, result)
     return result
