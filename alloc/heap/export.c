@@ -88,7 +88,7 @@ static void *serve(void *context)
                                 (struct sockaddr *)&asker, &asker_size);
         if (size == sizeof request && request.token.secret == self->token.secret)
             answer(self, &request, &asker, asker_size);
-        else if (size < 0 && errno == EBADF) /* the program has closed what is not its own */
+        else if (size < 0 && errno != EINTR) /* the program has closed what is not its own */
             break;
     }
     return NULL;
