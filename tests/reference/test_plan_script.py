@@ -80,10 +80,10 @@ def test_idioms(unfrag, version):
 
 @pytest.mark.check_all
 def test_generation_and_compiling(unfrag, version):
-    answer, output = plan(
-        unfrag, "--time=900", "python", IDIOMS, "generation", "compiled", version=version
-    )
-    check_idioms(output, ["generation", "compiled"])
+    has_triton = any(pytorch.python(version).parents[1].glob("lib/*/site-packages/triton"))
+    idioms = ["generation", *["compiled"] * has_triton]
+    answer, output = plan(unfrag, "--time=900", "python", IDIOMS, *idioms, version=version)
+    check_idioms(output, idioms)
     assert answer["saw"]["generation"]
 
 
