@@ -5,6 +5,9 @@
 enum {
     /* A loss holds the log-probabilities, their gradient and that of the logits at once. */
     LOGIT_COPIES = 3,
+    /* A softmax's backward pass holds its result, two gradients and their product at once. That
+     * is the peak of a layer that is mostly one tensor, such as a matrix of attention. */
+    LARGEST_COPIES = 4,
     CHUNK_TOKENS = 512,
     /* A block within this part of tokens x vocabulary is logits: a loss drops a token a row. */
     LOGITS_MATCH = 32,
@@ -30,6 +33,7 @@ typedef struct {
     uint64_t by_role[UF_ROLE_COUNT];
     uint64_t logits;      /* which by_role leaves out */
     uint64_t logit_bytes; /* of one value, in the widest */
+    uint64_t largest_activation;
 } fresh_blocks;
 
 static uint64_t logit_count(const uf_program *p)
@@ -49,6 +53,8 @@ static void count_fresh(fresh_blocks *fresh, const uf_program *p, uf_role role, 
     }
     if (role == UF_ROLE_BACKWARD || role == UF_ROLE_KV_CACHE)
         role = UF_ROLE_ACTIVATIONS; /* they too grow with the batch */
+    if (role == UF_ROLE_ACTIVATIONS)
+        fresh->largest_activation = uf_max(fresh->largest_activation, size);
     fresh->by_role[role] = uf_plus(fresh->by_role[role], size);
 }
 
@@ -147,6 +153,7 @@ void uf_job_parts_find(const uf_device_walk *walk, uint64_t fresh_from, uf_evide
     else if (!uf_is(e, UF_FACT_OPTIMIZER))
         count_fresh(&fresh, p, UF_ROLE_ACTIVATIONS, e->request);
     parts->activations = projected_activations(e, fresh.by_role[UF_ROLE_ACTIVATIONS]);
+    parts->largest_activation = fresh.largest_activation;
     parts->logits = projected_logits(e, &fresh);
     parts->is_whole = is_at_models_loss(e, &fresh);
     if (!uf_is(e, UF_FACT_TRAINS))
@@ -248,7 +255,9 @@ uint64_t uf_peak_with_layers_recomputed(const uf_evidence *e)
     }
     uint64_t layer = parts.activations / p->layers;
     uint64_t input = p->layer_input ? p->layer_input : layer / INPUT_SHARE;
-    uint64_t recomputed = uf_plus(uf_plus(layer, layer / 2), uf_plus(input, input));
+    uint64_t largest = parts.largest_activation < layer ? parts.largest_activation : 0;
+    uint64_t gradients = uf_max(layer / 2, uf_minus(uf_times(largest, LARGEST_COPIES), layer));
+    uint64_t recomputed = uf_plus(uf_plus(layer, gradients), uf_plus(input, input));
     parts.activations =
         uf_plus(uf_times(input, (double)p->layers), uf_minus(recomputed, parts.logits));
     /* The first layer is the last to be recomputed, when nearly all the gradients are there. */

@@ -94,7 +94,8 @@ typedef struct {
     uint64_t fixed, state; /* weights and all else that stays; the optimizer's */
     uint64_t gradients, temporaries;
     uint64_t held_gradients, activations, logits, cache;
-    bool is_whole; /* the rest of the step is accounted for */
+    uint64_t largest_activation; /* one block of `activations` */
+    bool is_whole;               /* the rest of the step is accounted for */
 } uf_job_parts;
 
 typedef enum {
