@@ -257,8 +257,9 @@ static const sentence causes[] = {
      "{holder} is a model that no running loop and no function uses, and it keeps {cause}."},
     {{CAUSE(UNUSED_COPY), HELD(OLD_MODEL)},
      "{holder} is an optimizer that no longer steps, and it keeps a deleted model's weights and "
-     "its "
-     "own state alive: {cause}."},
+     "its own state alive: {cause}."},
+    {{CAUSE(UNUSED_COPY), HELD(OLD_MODEL)},
+     "The models and optimizers of earlier runs are still kept, though by no variable: {cause}."},
     {{CAUSE(UNUSED_COPY), HELD(OLD_OPTIMIZER)},
      "{holder} is an optimizer that a newer one has replaced, and it keeps {cause} of state."},
     {{CAUSE(UNUSED_COPY), HELD(OUTPUT_HISTORY)},

@@ -181,7 +181,7 @@ class Session:
         due = [self._lookout.is_due(self.steps.count, *fill) for fill in fills]
         urgent = list(filter(_leaks.is_urgent, self._engine.usage())) if any(due) else []
         for usage in urgent:
-            left = count_text(usage.steps_left or 0, "more step")
+            left = count_text(usage.steps_left or 1, "more step")
             text = self._leak_text(usage.device, usage.leaks[0])
             self._say(f"warning: {text}; at this rate GPU {usage.device} is full in about {left}")
         return bool(urgent)

@@ -134,6 +134,7 @@ def _gather(
     census.count_the_rest(activity.inside_model)
     activity.describe()
     census.count_strays(moment.calls, activity.values["phase"] in ("evaluation", "generation"))
+    census.count_unnamed_runs(turns)
     activity.facts["has_stepped"] = any(id(it) in turns for it in census.optimizers)
     activity.facts["after_an_error"] = moment.is_after_an_error
     if rank and rank.local_rank is not None and torch.cuda.device_count() > 1:

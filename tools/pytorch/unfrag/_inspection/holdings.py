@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import gc
 import itertools
+import math
 import re
 import types
 from collections.abc import Iterable
@@ -325,6 +326,22 @@ class Census:
                 self._count("collection", "", "", (strays[index] for index in indices))
             for index in reversed(indices):
                 del strays[index]
+
+    def count_unnamed_runs(self, turns: dict[int, Turns]) -> None:
+        """Earlier models that only a container with no name keeps, as in `[fit(x) for x in xs]`.
+        Each shows by its optimizer, which had finished before a like one began."""
+        if self.holdings("cycle") or not self.references.is_whole:
+            return
+        began = {id(it): turns[id(it)].first for it in self.optimizers if id(it) in turns}
+        for old in gc.get_objects():
+            if id(old) not in turns or old in self.references:
+                continue
+            if is_a(old, self._torch.optim.Optimizer) and any(
+                _shapes(new) == _shapes(old) and began.get(id(new), math.inf) > turns[id(old)].last
+                for new in self.optimizers
+            ):
+                held = self._with_gradients(parameters_of(old) + _state_of(old))
+                self._count("old_model", "", "", held)
 
     def _count_cycle(self, garbage: list[Any], alike: list[Any], calls: list[stack.Call]) -> None:
         kinds = [type(it) for it in garbage]
