@@ -75,6 +75,18 @@ uint64_t uf_file_stamp(const uf_file_path *path)
     return stamp_of(path->text) + stamp_of(beside(path, "-wal").text);
 }
 
+uint64_t uf_file_log_salt(const uf_file_path *path)
+{
+    enum { SALT_OFFSET = 16 };
+    uint64_t salt = 0;
+    int log = open(beside(path, "-wal").text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (log < 0)
+        return 0;
+    bool is_whole = pread(log, &salt, sizeof salt, SALT_OFFSET) == sizeof salt;
+    close(log);
+    return is_whole ? salt : 0;
+}
+
 /* ---- While it is written ---- */
 
 enum { RECENT_SECONDS = 60 };

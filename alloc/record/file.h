@@ -22,6 +22,9 @@ bool uf_file_has_log(const uf_file_path *path);
 /* A number that changes whenever the database or its log is written to. */
 uint64_t uf_file_stamp(const uf_file_path *path);
 
+/* A number that changes whenever SQLite begins the log anew. 0 while it is empty. */
+uint64_t uf_file_log_salt(const uf_file_path *path);
+
 /* Tells readers that this process is writing the log, until the descriptor is closed or the process
  * ends. Gives -1 where there is no log. */
 int uf_file_mark_live(const uf_file_path *path);

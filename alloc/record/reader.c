@@ -474,6 +474,9 @@ static uf_status load_tables(loader *load)
         UF_TRY(queries[i].if_table
                    ? for_rows_if(load, queries[i].if_table, queries[i].sql, queries[i].take)
                    : for_rows(load, queries[i].sql, queries[i].take));
+    /* With no shared lock, SQLite may have taken the start of an overwritten log for all of it. */
+    if (uf_file_log_salt(&load->reader->located) != load->reader->log_salt)
+        return uf_reader_fail_overtaken(load->reader);
     load->history->event_count = load->event_count;
     UF_TRY(uf_reader_prepare(load->reader, load->event_count));
     return end_transaction(load->reader);
@@ -586,6 +589,7 @@ static uf_status try_opening(const char *path, const uf_file_path *located, uf_h
     reader->history = history;
     reader->located = *located;
     reader->stamp = uf_file_stamp(located);
+    reader->log_salt = uf_file_log_salt(located);
     pthread_mutex_init(&reader->lock, NULL);
     uf_history_set_source(history, (uf_event_source){reader, uf_reader_read, uf_reader_close});
     history->path = strdup(path);

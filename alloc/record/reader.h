@@ -19,7 +19,7 @@ typedef struct {
 typedef struct uf_reader {
     uf_history *history;
     uf_file_path located;
-    uint64_t stamp; /* of the file, before any of it was read */
+    uint64_t stamp, log_salt; /* of the file, before any of it was read */
     sqlite3 *database;
     UF_ARRAY(uf_context) contexts;        /* by id - 1, with the history's ids inside */
     UF_ARRAY(uf_omission_rows) omissions; /* as in the history */
