@@ -199,7 +199,8 @@ def record_stream():
     return agree(copy, wide())
 
 
-def negate(rank, tensor):
+def negate(rank, tensors):
+    tensor = tensors.pop()  # so that it is released before this process ends
     tensor.copy_(-tensor.cpu())
     cuda.synchronize()
 
@@ -207,7 +208,7 @@ def negate(rank, tensor):
 def sharing():
     tensor = wide().cuda()
     address = tensor.data_ptr()
-    torch.multiprocessing.spawn(negate, (tensor,))
+    torch.multiprocessing.spawn(negate, ([tensor],))
     return tensor.data_ptr() == address and agree(tensor, -wide())
 
 
